@@ -1,0 +1,1 @@
+//! Per-field TTLs on ordinary hashes.
