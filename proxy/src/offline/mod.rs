@@ -1,0 +1,1 @@
+//! Turns ad-offline events into UNLINK.

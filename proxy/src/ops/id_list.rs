@@ -1,0 +1,1 @@
+//! Ad ids from a file.

@@ -1,0 +1,1 @@
+//! Paces bulk work, so that other clients do not feel it.

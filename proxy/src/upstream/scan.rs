@@ -1,0 +1,1 @@
+//! Walks the keys of every shard.
