@@ -4,7 +4,7 @@ pub mod audit;
 pub mod check;
 pub mod doctor;
 pub mod explain;
-mod id_list;
+pub mod id_list;
 pub mod offline;
 pub mod proxy;
 pub mod strip;

@@ -1,1 +1,107 @@
-//! Paces bulk work, so that other clients do not feel it.
+//! Paces bulk work, so that other clients do not feel it. Time is passed in.
+//!
+//! A round trip is the network's time plus the server's. The quickest one seen stands for the network; the rest is time
+//! in which other clients wait, or in which the server is busy with them. Either is a reason to do less.
+
+use std::time::Duration;
+
+const SMALLEST_BATCH: usize = 64;
+const LARGEST_BATCH: usize = 16_384;
+/// Timers cannot sleep for less, so shorter rests add up until they reach this.
+const SHORTEST_REST: Duration = Duration::from_millis(1);
+const LONGEST_REST: Duration = Duration::from_millis(250);
+
+pub struct Pacer {
+    slice: Duration,
+    rest_per_work: f64,
+    batch: usize,
+    network: Duration,
+    owed: Duration,
+}
+
+impl Pacer {
+    /// Aims at batches that hold the server for `slice`, and that together take `percent` of its time.
+    pub fn new(slice: Duration, percent: u8) -> Self {
+        let rest_per_work = 100.0 / f64::from(percent.clamp(1, 100)) - 1.0;
+        Self { slice, rest_per_work, batch: SMALLEST_BATCH, network: Duration::MAX, owed: Duration::ZERO }
+    }
+
+    /// How many keys or fields the next batch should cover on each node.
+    pub fn batch(&self) -> usize {
+        self.batch
+    }
+
+    /// Takes note of a round trip that covered a whole [`Self::batch`], and sizes the next one.
+    pub fn record(&mut self, round_trip: Duration) {
+        let work = self.charge(round_trip);
+        // A distant server's round trips vary by more than a slice, which would pin the batch at its smallest.
+        let target = self.slice.max((self.network / 8).min(Duration::from_millis(2)));
+        // One slow reply may be noise, and one quick reply luck.
+        let scale = target.div_duration_f64(work.max(Duration::from_micros(1))).clamp(0.7, 1.25);
+        self.batch = ((self.batch as f64 * scale) as usize).clamp(SMALLEST_BATCH, LARGEST_BATCH);
+    }
+
+    /// Takes note of any other round trip, and returns the server's part of it. It earns rest, but sizes nothing.
+    pub fn charge(&mut self, round_trip: Duration) -> Duration {
+        self.network = self.network.min(round_trip);
+        let work = round_trip - self.network;
+        self.owed += work.mul_f64(self.rest_per_work).min(LONGEST_REST);
+        work
+    }
+
+    /// For strain that latency does not show, such as replica lag: rests for `pause`, then starts small again.
+    pub fn hold_back(&mut self, pause: Duration) {
+        self.owed = self.owed.max(pause);
+        self.batch = SMALLEST_BATCH;
+    }
+
+    /// How long to sleep before the next batch, if at all.
+    pub fn rest(&mut self) -> Option<Duration> {
+        (self.owed >= SHORTEST_REST).then(|| std::mem::take(&mut self.owed))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MICROSECOND: Duration = Duration::from_micros(1);
+
+    /// Runs against a server that takes `per_key`, and returns the share of the time outside the network that it worked.
+    fn run(pacer: &mut Pacer, network: Duration, per_key: Duration) -> f64 {
+        let (mut worked, mut rested) = (Duration::ZERO, Duration::ZERO);
+        for _ in 0..1000 {
+            let work = per_key * pacer.batch() as u32;
+            pacer.record(network + work);
+            worked += work;
+            rested += pacer.rest().unwrap_or_default();
+        }
+        worked.div_duration_f64(worked + rested)
+    }
+
+    #[test]
+    fn settles_on_its_slice_and_share_whatever_the_network_adds() {
+        for network in [30, 5000] {
+            let mut pacer = Pacer::new(1000 * MICROSECOND, 25);
+            let share = run(&mut pacer, network * MICROSECOND, MICROSECOND);
+            assert!((1000..1100).contains(&pacer.batch()), "{}", pacer.batch());
+            assert!((0.24..0.28).contains(&share), "{share}");
+        }
+    }
+
+    #[test]
+    fn does_less_when_the_server_slows_down() {
+        let mut pacer = Pacer::new(1000 * MICROSECOND, 25);
+        run(&mut pacer, 30 * MICROSECOND, MICROSECOND);
+        run(&mut pacer, 30 * MICROSECOND, 10 * MICROSECOND);
+        assert!(pacer.batch() < 120, "{}", pacer.batch());
+    }
+
+    #[test]
+    fn a_full_share_rests_only_when_held_back() {
+        let mut pacer = Pacer::new(1000 * MICROSECOND, 100);
+        assert_eq!(run(&mut pacer, 30 * MICROSECOND, MICROSECOND), 1.0);
+        pacer.hold_back(Duration::from_secs(1));
+        assert_eq!((pacer.rest(), pacer.rest(), pacer.batch()), (Some(Duration::from_secs(1)), None, SMALLEST_BATCH));
+    }
+}

@@ -1,1 +1,0 @@
-//! Walks the keys of every shard.
