@@ -70,6 +70,7 @@ pub fn server(certified: Certified, client_authorities: Option<RootCertStore>) -
     Ok(builder.with_single_cert(certified.chain, certified.key)?.into())
 }
 
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds with only a C compiler")]
 fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
 }
