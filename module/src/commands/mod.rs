@@ -1,0 +1,117 @@
+//! The module's commands. Each is registered unless the server has its own.
+
+mod deadlines;
+mod syntax;
+mod ttl;
+mod values;
+mod writes;
+
+use std::ffi::CStr;
+
+use self::syntax::Time;
+use self::writes::Original;
+use crate::hash::{Indexed, Native};
+use crate::host::{CommandSpec, Ctx, Error, KeyUse, Str};
+use crate::index::Millis;
+use crate::migrate;
+use crate::state::{Lapse, Scope};
+
+/// One use of a command.
+pub struct Call<'a> {
+    pub scope: &'a Scope<'a>,
+    /// In lower case, as error texts have it.
+    pub name: &'static CStr,
+    pub key: &'a Str,
+    /// What follows the key.
+    pub args: &'a [&'a Str],
+}
+
+impl Call<'_> {
+    /// Whether this deadline deletes a field at once. A follower waits to be told, as it does for any other.
+    fn is_past(&self, deadline: Millis) -> bool {
+        deadline <= self.scope.now && self.scope.flags.leads()
+    }
+}
+
+type Handler = for<'a> fn(&Call<'a>) -> Result<(), Error>;
+
+const HSTAT: &CStr = c"lapse.hstat";
+/// The commands that mean nothing without the index.
+const INDEX_ONLY: [&CStr; 2] = [HSTAT, migrate::COMMAND.name];
+
+const READ: &CStr = c"readonly fast";
+const WRITE: &CStr = c"write fast";
+const GROW: &CStr = c"write deny-oom fast";
+
+/// A handler that is written once for both kinds of hash.
+macro_rules! either {
+    ($handler:ident) => {
+        |call| {
+            if call.scope.lapse.native { values::$handler::<Native>(call) } else { values::$handler::<Indexed>(call) }
+        }
+    };
+}
+
+#[rustfmt::skip]
+static COMMANDS: [(CommandSpec, Handler); 19] = {
+    use KeyUse::*;
+    use Time::*;
+    [
+        (hash(c"hsetex", -6, GROW, Update, c"Sets fields and their TTL."), either!(hsetex)),
+        (hash(c"hgetex", -5, WRITE, ReadUpdate, c"Returns fields and sets their TTL."), either!(hgetex)),
+        (hash(c"hgetdel", -5, WRITE, ReadDelete, c"Returns fields and deletes them."), either!(hgetdel)),
+        (hash(c"hexpire", -6, WRITE, Update, c"Sets fields' TTL in seconds."), |c| deadlines::expire(c, Seconds)),
+        (hash(c"hpexpire", -6, WRITE, Update, c"Sets fields' TTL in milliseconds."), |c| deadlines::expire(c, Millis)),
+        (hash(c"hexpireat", -6, WRITE, Update, c"Sets fields' deadline in Unix seconds."), |c| deadlines::expire(c, UnixSeconds)),
+        (hash(c"hpexpireat", -6, WRITE, Update, c"Sets fields' deadline in Unix milliseconds."), |c| deadlines::expire(c, UnixMillis)),
+        (hash(c"httl", -5, READ, Read, c"Returns fields' TTL in seconds."), |c| deadlines::show(c, Seconds)),
+        (hash(c"hpttl", -5, READ, Read, c"Returns fields' TTL in milliseconds."), |c| deadlines::show(c, Millis)),
+        (hash(c"hexpiretime", -5, READ, Read, c"Returns fields' deadline in Unix seconds."), |c| deadlines::show(c, UnixSeconds)),
+        (hash(c"hpexpiretime", -5, READ, Read, c"Returns fields' deadline in Unix milliseconds."), |c| deadlines::show(c, UnixMillis)),
+        (hash(c"hpersist", -5, WRITE, Update, c"Removes fields' TTL."), deadlines::persist),
+
+        // These check the rest of their arity themselves, to answer as the original does.
+        (hash(c"lapse.hset", -3, GROW, Update, c"HSET, with TTLs."), |c| writes::write(c, Original::Hset)),
+        (hash(c"lapse.hmset", -3, GROW, Update, c"HMSET, with TTLs."), |c| writes::write(c, Original::Hmset)),
+        (hash(c"lapse.hsetnx", -3, GROW, Insert, c"HSETNX, with TTLs."), |c| writes::write(c, Original::Hsetnx)),
+        (hash(c"lapse.hincrby", -3, GROW, ReadUpdate, c"HINCRBY, with TTLs."), |c| writes::write(c, Original::Hincrby)),
+        (hash(c"lapse.hincrbyfloat", -3, GROW, ReadUpdate, c"HINCRBYFLOAT, with TTLs."), |c| writes::write(c, Original::Hincrbyfloat)),
+
+        (hash(HSTAT, 2, READ, Read, c"Counts a hash's fields, and those with a TTL."), deadlines::count),
+        (migrate::COMMAND, migrate::run),
+    ]
+};
+
+const fn hash(
+    name: &'static CStr,
+    arity: i32,
+    flags: &'static CStr,
+    key: KeyUse,
+    summary: &'static CStr,
+) -> CommandSpec {
+    let acl_categories = if matches!(key, KeyUse::Read) { c"read hash fast" } else { c"write hash fast" };
+    CommandSpec { name, arity, flags, acl_categories, key: Some(key), summary }
+}
+
+/// The commands to register, with their ids.
+pub fn missing(lapse: &Lapse, ctx: &Ctx) -> Vec<(usize, &'static CommandSpec)> {
+    let needed = |spec: &CommandSpec| !(ctx.has_command(spec.name) || lapse.native && INDEX_ONLY.contains(&spec.name));
+    COMMANDS.iter().map(|(spec, _)| spec).enumerate().filter(|(_, spec)| needed(spec)).collect()
+}
+
+pub fn run(scope: &Scope, id: usize, args: &[&Str]) -> Result<(), Error> {
+    let (spec, handler) = &COMMANDS[id];
+    if let Some(key_use) = spec.key {
+        let rights = scope.lapse.acl.rights(scope);
+        let permitted = match key_use {
+            KeyUse::Read => rights.read,
+            KeyUse::ReadUpdate | KeyUse::ReadDelete if spec.flags == WRITE => rights.read && rights.write,
+            _ => rights.write,
+        };
+        if !permitted {
+            let name = spec.name.to_string_lossy();
+            return Err(Error::new(format!("NOPERM this user has no permissions to run the '{name}' command")));
+        }
+    }
+    handler(&Call { scope, name: spec.name, key: args[1], args: &args[2..] })
+}

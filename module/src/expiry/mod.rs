@@ -1,0 +1,192 @@
+//! Active expiry: a timer that deletes due fields in deadline order, a slice of time at once.
+
+mod audit;
+mod pace;
+pub mod passive;
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use self::audit::Audit;
+use self::pace::Pace;
+use crate::chores;
+use crate::hash::Indexed;
+use crate::host::{Ctx, OwnedStr, Str, TimerId};
+use crate::index::{Db, Millis};
+use crate::state::{Lapse, Scope};
+
+/// A timer is set only for a deadline this near. The server's cron, at least once a second, looks out for the rest.
+const HORIZON: Millis = 1100;
+
+/// From this share of `maxmemory`, expiry no longer yields to clients and frees memory on the spot.
+const CROWDED: f32 = 0.9;
+/// From this share, a command could evict a live key or be refused.
+const FULL: f32 = 0.999;
+
+/// The lookups that a step of shrinking makes: about as long as a batch of expiry.
+const SHRINK_STEP: usize = 512;
+
+#[derive(Default)]
+pub struct Timer {
+    /// The timer that is set, and for when.
+    armed: Cell<Option<(TimerId, Millis)>>,
+    pace: Pace,
+    shrinking: RefCell<VecDeque<Shrinking>>,
+    audit: Audit,
+}
+
+/// A hash whose table the server has begun to shrink. It goes on only as the hash is used, a little with each lookup,
+/// and keeps the old table until the end: a sixth of the memory that expiry should have freed.
+struct Shrinking {
+    db: Db,
+    key: OwnedStr,
+    lookups: usize,
+}
+
+impl Timer {
+    pub fn note_command(&self) {
+        self.pace.note_command();
+    }
+
+    pub fn wake_now(&self, ctx: &Ctx) {
+        let now = ctx.wall_clock();
+        self.wake_at(ctx, now, now);
+    }
+
+    /// Has a hash of `len` fields finish shrinking: each field, and each ten slots of its old table, take a lookup.
+    pub fn shrink_later(&self, scope: &Scope, key: &Str, len: usize) {
+        let (db, key) = (scope.ctx.db(), scope.ctx.string(key));
+        self.shrinking.borrow_mut().push_back(Shrinking { db, key, lookups: 2 * len });
+    }
+
+    /// Has every tracked key checked for still being a hash.
+    pub fn audit_all(&self, lapse: &Lapse) {
+        self.audit.begin(lapse);
+    }
+
+    fn wake_at(&self, ctx: &Ctx, now: Millis, at: Millis) {
+        if at > now + HORIZON || self.armed.get().is_some_and(|(_, armed)| armed <= at) {
+            return;
+        }
+        if let Some((later, _)) = self.armed.take() {
+            ctx.stop_timer(later);
+        }
+        self.armed.set(Some((ctx.start_timer(at.saturating_sub(now)), at)));
+    }
+
+    fn has_upkeep(&self) -> bool {
+        !self.shrinking.borrow().is_empty() || self.audit.is_urgent()
+    }
+}
+
+impl Scope<'_> {
+    /// Makes sure that the timer fires once a field with this deadline is due.
+    pub fn expect(&self, deadline: Option<Millis>) {
+        if let Some(deadline) = deadline
+            && self.flags.leads()
+            && self.lapse.settings.get().active_expire
+        {
+            self.lapse.timer.wake_at(self.ctx, self.now, deadline.saturating_add(1));
+        }
+    }
+
+    fn expires_actively(&self) -> bool {
+        self.lapse.settings.get().active_expire && self.may_write()
+    }
+}
+
+pub fn tick(scope: &Scope) {
+    let Scope { lapse, ctx, .. } = *scope;
+    lapse.timer.armed.set(None);
+    chores::run(scope);
+    if !scope.expires_actively() {
+        return;
+    }
+    let crowded = ctx.memory_ratio() >= CROWDED;
+    let budget = lapse.timer.pace.begin(Instant::now(), lapse.settings.get(), crowded);
+    let finished = for_a_while(budget, || {
+        shrink_step(scope) || expire_step(scope, !crowded) || lapse.timer.audit.urgent_step(scope)
+    });
+    lapse.timer.pace.end(Instant::now(), finished);
+    if finished {
+        schedule(scope);
+    } else {
+        lapse.timer.wake_now(ctx);
+        ctx.stay_awake();
+    }
+}
+
+/// Notices what no command reports: a deadline coming near, a promotion, the end of a pause, a lost cluster slot.
+pub fn cron(scope: &Scope) {
+    chores::run(scope);
+    if scope.expires_actively() {
+        scope.lapse.timer.audit.sample(scope);
+        schedule(scope);
+    }
+}
+
+fn schedule(scope: &Scope) {
+    let earliest = if scope.lapse.timer.has_upkeep() { 0 } else { scope.lapse.index.borrow().earliest() };
+    scope.expect(Some(earliest));
+}
+
+/// Deletes due fields, before the command that is in the filter evicts live keys or is refused for their sake.
+pub fn make_room(lapse: &Lapse, ctx: &Ctx) {
+    // With no timer set, nothing is due or about to be.
+    if lapse.timer.armed.get().is_none() || ctx.memory_ratio() < FULL {
+        return;
+    }
+    let scope = lapse.scope(ctx);
+    if lapse.index.borrow().earliest() < scope.now && scope.expires_actively() {
+        ctx.in_command(|ctx| {
+            let scope = lapse.scope(ctx);
+            for_a_while(pace::longest(lapse.settings.get()), || {
+                ctx.memory_ratio() >= FULL && expire_step(&scope, false)
+            });
+        });
+    }
+}
+
+/// Repeats `step` until it has nothing to do, which is true, or the time is up.
+fn for_a_while(budget: Duration, mut step: impl FnMut() -> bool) -> bool {
+    let end = Instant::now() + budget;
+    while step() {
+        if Instant::now() >= end {
+            return false;
+        }
+    }
+    true
+}
+
+/// Expires a batch from the key that is first in line. False if nothing is due.
+fn expire_step(scope: &Scope, may_unlink: bool) -> bool {
+    let first = scope.lapse.index.borrow_mut().first_due(scope.now).map(|(db, key)| (db, scope.ctx.string(key)));
+    first.map(|(db, key)| expire_batch(scope, db, &key, may_unlink)).is_some()
+}
+
+fn expire_batch(scope: &Scope, db: Db, key: &Str, may_unlink: bool) {
+    let lapse = scope.lapse;
+    // Unlinking trusts a count, which another module's silent writes could falsify, and does not learn the names.
+    let may_unlink = may_unlink && !lapse.other_modules.get() && !lapse.settings.get().publishes_subkeys();
+    assert!(scope.ctx.select(db), "the index holds only databases that exist");
+    if let Some(mut hash) = Indexed::tend(scope, key) {
+        hash.expire_batch(may_unlink);
+    }
+}
+
+fn shrink_step(scope: &Scope) -> bool {
+    let queue = &scope.lapse.timer.shrinking;
+    let Some(mut hash) = queue.borrow_mut().pop_front() else { return false };
+    if scope.ctx.select(hash.db) {
+        let (key, any_field) = (scope.ctx.tend(&hash.key), scope.ctx.string(""));
+        for _ in 0..hash.lookups.min(SHRINK_STEP) {
+            key.has(&any_field);
+        }
+    }
+    hash.lookups = hash.lookups.saturating_sub(SHRINK_STEP);
+    if hash.lookups > 0 {
+        queue.borrow_mut().push_front(hash);
+    }
+    true
+}

@@ -1,0 +1,227 @@
+//! A few dozen names with their deadlines, packed into one allocation.
+//!
+//! ```text
+//! | header | slot 0 | slot 1 | ->   free   <- | record 1 | record 0 |
+//!
+//! header  8 bytes: how many entries, and how many bytes of records
+//! slot    2 bytes: a byte of the name's hash, and its length (255: the length ends the record)
+//! record  the deadline in 6 bytes, then the name
+//! ```
+//!
+//! An entry costs its name plus eight bytes. A search reads the slots, which share a cache line or two, and then
+//! almost always just the one record that it wants.
+
+use std::hash::{BuildHasher, Hasher};
+use std::sync::LazyLock;
+
+use foldhash::quality::RandomState;
+
+use super::{Millis, NEVER};
+
+const HEADER: usize = 8;
+const SLOT: usize = 2;
+const DEADLINE: usize = 6;
+const LONG: u8 = u8::MAX;
+const LONG_LENGTH: usize = 4;
+const COUNT_BITS: u32 = 24;
+
+/// A name and its hash, which is seeded per process so that clients cannot choose names that share a page.
+#[derive(Clone, Copy)]
+pub struct Name<'a> {
+    bytes: &'a [u8],
+    pub hash: u64,
+}
+
+impl<'a> Name<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+        let mut hasher = SEED.build_hasher();
+        hasher.write(bytes);
+        Self { bytes, hash: hasher.finish() }
+    }
+
+    /// From the top of the hash, since the bottom chooses the page.
+    fn tag(self) -> u8 {
+        self.hash.to_be_bytes()[0]
+    }
+}
+
+/// Where an entry is. It holds until the page next loses an entry or gains one.
+#[derive(Clone, Copy)]
+pub struct Entry {
+    /// The number of entries that were added before it.
+    pub position: usize,
+    tag: u8,
+    start: usize,
+    name_end: usize,
+}
+
+#[derive(Clone, Default)]
+pub struct Page(Box<[u8]>);
+
+impl Page {
+    pub fn len(&self) -> usize {
+        self.header().0
+    }
+
+    pub fn allocated(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+        let slots = self.0.get(HEADER..HEADER + SLOT * self.len()).unwrap_or_default();
+        let mut end = self.0.len();
+        slots.as_chunks().0.iter().enumerate().map(move |(position, &slot)| {
+            let entry = self.entry(position, slot, end);
+            end = entry.start;
+            entry
+        })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], Millis)> {
+        self.entries().map(|entry| (self.name(entry), self.deadline(entry)))
+    }
+
+    pub fn earliest(&self) -> Millis {
+        self.entries().map(|entry| self.deadline(entry)).min().unwrap_or(NEVER)
+    }
+
+    pub fn find(&self, name: Name) -> Option<Entry> {
+        self.entries().find(|&entry| entry.tag == name.tag() && self.name(entry) == name.bytes)
+    }
+
+    pub fn name(&self, entry: Entry) -> &[u8] {
+        &self.0[entry.start + DEADLINE..entry.name_end]
+    }
+
+    pub fn deadline(&self, entry: Entry) -> Millis {
+        let mut bytes = [0; 8];
+        bytes[..DEADLINE].copy_from_slice(&self.0[entry.start..][..DEADLINE]);
+        Millis::from_le_bytes(bytes)
+    }
+
+    pub fn set_deadline(&mut self, entry: Entry, deadline: Millis) {
+        self.0[entry.start..][..DEADLINE].copy_from_slice(&deadline.to_le_bytes()[..DEADLINE]);
+    }
+
+    /// Adds a name that the page does not hold.
+    pub fn push(&mut self, name: Name, deadline: Millis) {
+        let (count, records) = self.header();
+        let length = u8::try_from(name.bytes.len()).unwrap_or(LONG);
+        let size = DEADLINE + name.bytes.len() + if length == LONG { LONG_LENGTH } else { 0 };
+        let needed = HEADER + SLOT * (count + 1) + records + size;
+        if needed > self.0.len() {
+            self.reallocate(size_class(needed));
+        }
+        let end = self.0.len() - records;
+        let record = &mut self.0[end - size..end];
+        record[..DEADLINE].copy_from_slice(&deadline.to_le_bytes()[..DEADLINE]);
+        record[DEADLINE..][..name.bytes.len()].copy_from_slice(name.bytes);
+        if length == LONG {
+            let length = u32::try_from(name.bytes.len()).expect("names are shorter than 4 GB");
+            record[size - LONG_LENGTH..].copy_from_slice(&length.to_le_bytes());
+        }
+        self.0[HEADER + SLOT * count..][..SLOT].copy_from_slice(&[name.tag(), length]);
+        self.set_header(count + 1, records + size);
+    }
+
+    /// Keeps, in order, the entries for which `keep(position, name, deadline)` holds, and frees the rest's room.
+    fn retain(&mut self, mut keep: impl FnMut(usize, &[u8], Millis) -> bool) {
+        let count = self.len();
+        let (mut kept, mut kept_start, mut end) = (0, self.0.len(), self.0.len());
+        for position in 0..count {
+            let slot = [self.0[HEADER + SLOT * position], self.0[HEADER + SLOT * position + 1]];
+            let entry = self.entry(position, slot, end);
+            if keep(position, self.name(entry), self.deadline(entry)) {
+                kept_start -= end - entry.start;
+                if kept < position {
+                    self.0.copy_within(entry.start..end, kept_start);
+                    self.0[HEADER + SLOT * kept..][..SLOT].copy_from_slice(&slot);
+                }
+                kept += 1;
+            }
+            end = entry.start;
+        }
+        if kept < count {
+            self.set_header(kept, self.0.len() - kept_start);
+            self.shrink_to_fit();
+        }
+    }
+
+    pub fn remove(&mut self, entry: Entry) {
+        self.retain(|position, _, _| position != entry.position);
+    }
+
+    /// Removes the entries that are due, passing their names to `take`. Returns the earliest deadline left.
+    pub fn take_due(&mut self, now: Millis, take: &mut impl FnMut(&[u8])) -> Millis {
+        let mut earliest = NEVER;
+        self.retain(|_, name, deadline| {
+            if deadline < now {
+                take(name);
+            } else {
+                earliest = earliest.min(deadline);
+            }
+            deadline >= now
+        });
+        earliest
+    }
+
+    /// Moves the entries for which `moves(position, name)` holds to the end of `other`, in order.
+    pub fn move_to(&mut self, other: &mut Page, mut moves: impl FnMut(usize, Name) -> bool) {
+        other.reallocate(other.allocated() + self.allocated());
+        self.retain(|position, name, deadline| {
+            let name = Name::new(name);
+            let moves = moves(position, name);
+            if moves {
+                other.push(name, deadline);
+            }
+            !moves
+        });
+        other.shrink_to_fit();
+    }
+
+    /// The entry whose record ends at `end`.
+    fn entry(&self, position: usize, [tag, length]: [u8; SLOT], end: usize) -> Entry {
+        let (name_end, length) = if length == LONG {
+            let bytes = self.0[..end].last_chunk().expect("a long record ends with its length");
+            (end - LONG_LENGTH, u32::from_le_bytes(*bytes) as usize)
+        } else {
+            (end, length.into())
+        };
+        Entry { position, tag, start: name_end - length - DEADLINE, name_end }
+    }
+
+    /// The number of entries and the size of their records.
+    fn header(&self) -> (usize, usize) {
+        let header = self.0.first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes));
+        ((header & ((1 << COUNT_BITS) - 1)) as usize, (header >> COUNT_BITS) as usize)
+    }
+
+    fn set_header(&mut self, count: usize, records: usize) {
+        self.0[..HEADER].copy_from_slice(&(count as u64 | (records as u64) << COUNT_BITS).to_le_bytes());
+    }
+
+    fn shrink_to_fit(&mut self) {
+        match self.header() {
+            (0, _) => *self = Self::default(),
+            (count, records) => self.reallocate(size_class(HEADER + SLOT * count + records)),
+        }
+    }
+
+    fn reallocate(&mut self, size: usize) {
+        if size == self.0.len() {
+            return;
+        }
+        let (count, records) = self.header();
+        let mut bytes = Vec::with_capacity(size);
+        bytes.extend_from_slice(self.0.get(..HEADER + SLOT * count).unwrap_or_default());
+        bytes.resize(size - records, 0);
+        bytes.extend_from_slice(&self.0[self.0.len() - records..]);
+        self.0 = bytes.into_boxed_slice();
+    }
+}
+
+/// The size that jemalloc would round `bytes` up to: four classes to each doubling, at least 16 apart.
+fn size_class(bytes: usize) -> usize {
+    bytes.next_multiple_of((bytes.next_power_of_two() / 8).max(16))
+}

@@ -1,0 +1,89 @@
+//! COPY, whose event names only the destination. The source's name comes from the filter; its database from nowhere.
+
+use crate::host::{Ctx, KeyKind, Pending, Str, Value};
+use crate::index::{Db, Fields};
+use crate::state::{Lapse, Scope};
+
+pub fn record_copy(lapse: &Lapse, command: &Pending) {
+    if let (Some(source), Some(destination)) = (command.arg(1), command.arg(2)) {
+        let names = [source].into_iter().chain(command.args(3)).map(Str::bytes);
+        lapse.records.borrow_mut().put(destination.address(), destination.bytes(), names);
+    }
+}
+
+/// On a follower: the primary has announced that the next COPY is of this key.
+pub fn expect_copy(scope: &Scope, source: &Str) {
+    let Scope { lapse, ctx, .. } = *scope;
+    lapse.transit.set(deadlines(lapse, ctx.db(), source));
+    if let Some(stream) = scope.stream() {
+        stream.copy_source(source);
+    }
+}
+
+pub fn copied(lapse: &Lapse, ctx: &Ctx, db: Db, destination: &Str) {
+    let scope = lapse.scope(ctx);
+    let mut fields = lapse.transit.take();
+    let record = lapse.records.borrow_mut().take(destination.address(), destination.bytes()).and_then(|mut names| {
+        Some((ctx.string(names.next()?), names.any(|option| option.eq_ignore_ascii_case(b"db"))))
+    });
+    if scope.flags.leads() {
+        let source = record.and_then(|(source, across_dbs)| {
+            let source_db = if across_dbs { source_db(&scope, &source, db, destination)? } else { db };
+            Some((source_db, source)).filter(|(db, source)| lapse.tracks(*db, source.bytes()))
+        });
+        fields = source.as_ref().map(|(db, source)| deadlines(lapse, *db, source)).unwrap_or_default();
+        if let (Some((db, source)), Some(stream)) = (source, scope.stream())
+            && ctx.select(db)
+        {
+            stream.copy_source(&source);
+        }
+    }
+    lapse.assign(db, destination.bytes(), fields);
+}
+
+fn deadlines(lapse: &Lapse, db: Db, key: &Str) -> Fields {
+    lapse.index.borrow().get(db, key.bytes()).cloned().unwrap_or_default()
+}
+
+/// The database that a `COPY ... DB` came from. None if that makes no difference, or cannot be known.
+fn source_db(scope: &Scope, source: &Str, copy_db: Db, copy: &Str) -> Option<Db> {
+    let Scope { lapse, ctx, .. } = *scope;
+    lapse.index.borrow().holders(source.bytes()).next()?;
+    let hash_len = |db: Db, name: &Str| {
+        let key = (ctx.select(db) && ctx.db_size() > 0).then(|| ctx.tend(name))?;
+        if key.kind() != KeyKind::Hash {
+            // It may have expired just now, and no event reaches a handler that is already running.
+            lapse.forget(db, name.bytes());
+            return None;
+        }
+        Some(key.len())
+    };
+    let len = hash_len(copy_db, copy)?;
+    let could_be = |&db: &Db| (db, source.bytes()) != (copy_db, copy.bytes()) && hash_len(db, source) == Some(len);
+    let candidates: Vec<Db> = (0..).take_while(|&db| ctx.select(db)).filter(could_be).collect();
+    if let [only] = candidates[..] {
+        return Some(only);
+    }
+    let found = running_client_db(scope).filter(|db| candidates.contains(db));
+    if found.is_none() {
+        let lost = candidates.iter().filter_map(|&db| lapse.index.borrow().get(db, source.bytes()).map(Fields::len));
+        lapse.dropped_deadlines.set(lapse.dropped_deadlines.get() + lost.max().unwrap_or(0) as u64);
+    }
+    found
+}
+
+/// The database of the one client that is in the middle of a COPY or EXEC: only then does it hold arguments.
+fn running_client_db(scope: &Scope) -> Option<Db> {
+    if scope.flags.in_script() {
+        return None;
+    }
+    let reply = scope.ctx.ask(c"client", &[b"list"]).ok()?;
+    let Value::Bytes(list) = reply.value() else { return None };
+    let list = String::from_utf8_lossy(list);
+    let mut dbs = list.lines().filter_map(|line| {
+        let property = |name: &str| line.split(' ').find_map(|pair| pair.strip_prefix(name));
+        (matches!(property("cmd=")?, "copy" | "exec") && property("argv-mem=")? != "0").then(|| property("db="))?
+    });
+    let db = dbs.next()?;
+    dbs.all(|other| other == db).then(|| db.parse().ok())?
+}

@@ -1,0 +1,98 @@
+//! What replicas and the AOF are told: only commands that Redis 8 knows, with absolute times.
+//!
+//! A follower cannot see which fields an HSET or HDEL touched (an AOF is replayed without filters), and HINCRBYFLOAT
+//! reaches it as an HSET. So there those two leave deadlines alone, and every change to one is spelled out. A follower
+//! with native TTLs does clear them on HSET, so a write is always followed by the deadline that it ended up with.
+
+use std::ffi::CStr;
+use std::iter;
+
+use smallvec::SmallVec;
+
+use crate::host::{Ctx, Str};
+use crate::index::Millis;
+use crate::state::Scope;
+
+/// Fields and the deadlines that they now have.
+pub type Deadlines<'a> = SmallVec<[(&'a Str, Option<Millis>); 4]>;
+pub type Args<'a> = SmallVec<[&'a Str; 8]>;
+
+/// The most fields in one command, where the module chooses.
+pub const BATCH: usize = 512;
+
+/// An HPERSIST of this field announces that the next COPY has its key as the source, which no event tells.
+pub const COPY_HINT: &[u8] = b"\0lapse: source of the next copy";
+
+pub struct Stream<'a>(&'a Ctx);
+
+impl<'a> Scope<'a> {
+    /// None if there is neither an AOF nor a replica to tell. Building the commands would cost a quarter of a write.
+    pub fn stream(&self) -> Option<Stream<'a>> {
+        let listening = if self.flags.leads() {
+            self.flags.append_only() || self.lapse.native || self.lapse.replicas.may_exist(self.ctx)
+        } else {
+            self.flags.append_only() && !self.flags.loading()
+        };
+        listening.then_some(Stream(self.ctx))
+    }
+
+    /// Reports a change that the running command made.
+    pub fn changed(&self, key: &Str, tell: impl FnOnce(Stream)) {
+        self.ctx.signal_modified(key);
+        match self.stream() {
+            Some(stream) => tell(stream),
+            // It reaches nobody, and is the one cheap way to count a change towards the next save.
+            None => self.ctx.replicate_verbatim(),
+        }
+    }
+}
+
+impl Stream<'_> {
+    pub fn values(&self, key: &Str, pairs: &[&Str]) {
+        self.0.replicate(c"HSET", &keyed(key, pairs));
+    }
+
+    pub fn deadlines(&self, key: &Str, deadlines: &[(&Str, Option<Millis>)]) {
+        spell_deadlines(self.0, key, deadlines, |command, args| self.0.replicate(command, args));
+    }
+
+    pub fn no_deadlines(&self, key: &Str, fields: &[&Str]) {
+        self.deadlines(key, &fields.iter().map(|&field| (field, None)).collect::<Deadlines>());
+    }
+
+    pub fn deletion(&self, key: &Str, fields: &[&Str]) {
+        self.0.replicate(c"HDEL", &keyed(key, fields));
+    }
+
+    pub fn unlink(&self, key: &Str) {
+        self.0.replicate(c"UNLINK", &[key]);
+    }
+
+    pub fn key_deadline(&self, key: &Str, deadline: Millis) {
+        self.0.replicate(c"PEXPIREAT", &[key, &self.0.number(deadline as i64)]);
+    }
+
+    pub fn copy_source(&self, key: &Str) {
+        self.no_deadlines(key, &[&self.0.string(COPY_HINT)]);
+    }
+}
+
+pub fn keyed<'a>(key: &'a Str, rest: &[&'a Str]) -> Args<'a> {
+    iter::once(key).chain(rest.iter().copied()).collect()
+}
+
+/// Passes `send` the HPEXPIREAT and HPERSIST commands that set these deadlines: one for each run of equal ones.
+pub fn spell_deadlines(
+    ctx: &Ctx,
+    key: &Str,
+    deadlines: &[(&Str, Option<Millis>)],
+    mut send: impl FnMut(&CStr, &[&Str]),
+) {
+    for run in deadlines.chunk_by(|a, b| a.1 == b.1) {
+        let deadline = run[0].1.map(|deadline| ctx.number(deadline as i64));
+        let (keyword, count) = (ctx.string("FIELDS"), ctx.number(run.len() as i64));
+        let head = iter::once(key).chain(deadline.as_deref()).chain([&*keyword, &*count]);
+        let args: Args = head.chain(run.iter().map(|&(field, _)| field)).collect();
+        send(if deadline.is_some() { c"HPEXPIREAT" } else { c"HPERSIST" }, &args);
+    }
+}
