@@ -10,6 +10,8 @@ use lapse_proxy::ops;
 #[derive(Parser)]
 #[command(name = "lapse", version)]
 enum Lapse {
+    /// Run the proxy
+    Proxy(ops::proxy::Args),
     /// Check a config file
     Check(ops::check::Args),
     /// Show what the rules do to a key
@@ -33,6 +35,7 @@ enum Lapse {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let outcome = match Lapse::parse() {
+        Lapse::Proxy(args) => ops::proxy::run(args).await,
         Lapse::Check(args) => ops::check::run(args).await,
         Lapse::Explain(args) => ops::explain::run(&args),
         Lapse::Audit(args) => ops::audit::run(args).await,

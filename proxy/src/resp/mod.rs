@@ -9,12 +9,14 @@ mod reply;
 mod request;
 mod requests;
 mod scanner;
+mod splice;
 
 pub use command::{Argument, Command, put_bulk, put_header};
 pub use reply::{Reply, ReplyExt, UnexpectedReply, decode};
 pub use request::Request;
 pub use requests::{ProtocolError, RequestBuffer, RequestLimits};
 pub use scanner::{MalformedReply, ReplyScanner, elements, frames, integer, payload};
+pub use splice::Splice;
 
 /// What a header line such as `$12\r\n` holds.
 enum Header {

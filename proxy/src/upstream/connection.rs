@@ -36,11 +36,7 @@ impl Connection {
         self.send([&command]).await?;
         let reply = self.receive().await?;
         match reply.error() {
-            Some(text) => Err(UpstreamError::Refused {
-                address: self.address.clone(),
-                command: command.name(),
-                text: text.into(),
-            }),
+            Some(text) => Err(self.refused(&command, text)),
             None => Ok(reply),
         }
     }
@@ -75,6 +71,17 @@ impl Connection {
         reply.map_err(|cause| self.lost(cause))
     }
 
+    /// Gives up the socket after `prelude`, which may switch it to RESP3.
+    pub(super) async fn hand_over(mut self, prelude: &[Command]) -> Result<Stream, UpstreamError> {
+        self.send(prelude).await?;
+        for command in prelude {
+            if let [b'-', text @ ..] = &self.receive_frame().await.map_err(|cause| self.lost(cause))?[..] {
+                return Err(self.refused(command, &String::from_utf8_lossy(text.trim_ascii_end())));
+            }
+        }
+        Ok(self.stream)
+    }
+
     async fn receive_frame(&mut self) -> io::Result<Bytes> {
         loop {
             if let Some(length) = self.scanner.frame_length(&self.received).map_err(io::Error::other)? {
@@ -85,6 +92,10 @@ impl Connection {
                 return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed it"));
             }
         }
+    }
+
+    fn refused(&self, command: &Command, text: &str) -> UpstreamError {
+        UpstreamError::Refused { address: self.address.clone(), command: command.name(), text: text.into() }
     }
 
     fn lost(&self, cause: io::Error) -> UpstreamError {

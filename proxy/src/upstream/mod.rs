@@ -67,8 +67,24 @@ pub enum UpstreamError {
 }
 
 impl Upstream {
-    /// A socket to `address`, on which nothing has been said yet.
-    pub async fn dial(&self, address: &Address) -> Result<Stream, UpstreamError> {
+    /// Apart from TLS, whose settings cannot be compared.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (&self.locator, &self.credentials, &self.sentinel_credentials, self.db, self.timeout)
+            == (&other.locator, &other.credentials, &other.sentinel_credentials, other.db, other.timeout)
+    }
+
+    /// A socket on which the server has accepted `prelude`, and nothing else has been said.
+    pub async fn dial_as(
+        &self,
+        address: &Address,
+        prelude: impl Iterator<Item = Command>,
+    ) -> Result<Stream, UpstreamError> {
+        Connection::new(address.clone(), self.dial(address).await?, self.timeout)
+            .hand_over(&prelude.collect::<Vec<_>>())
+            .await
+    }
+
+    async fn dial(&self, address: &Address) -> Result<Stream, UpstreamError> {
         let stream = within(self.timeout, net::dial(address, self.tls.as_ref())).await;
         stream.map_err(|cause| UpstreamError::Unreachable { address: address.clone(), cause })
     }

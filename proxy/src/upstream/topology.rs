@@ -115,7 +115,8 @@ impl Redirect {
         match words.next()? {
             "MOVED" => sender.parse_neighbor(words.nth(1)?).map(Self::Moved),
             "ASK" => sender.parse_neighbor(words.nth(1)?).map(Self::Ask),
-            "TRYAGAIN" => Some(Self::TryAgain),
+            // A script may return a TRYAGAIN of its own, after it has written.
+            "TRYAGAIN" if words.next() == Some("Multiple") => Some(Self::TryAgain),
             _ => None,
         }
     }

@@ -1,0 +1,72 @@
+//! Carries out the requests that concern more than one shard.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use bytes::Bytes;
+
+use super::call::{Call, Carrier};
+use super::lanes::Target;
+use super::{Client, Hangup};
+use crate::cluster::facade;
+use crate::cluster::spread::{self, Cursor, Join, Part, Spread};
+use crate::relay::ledger::Answer;
+use crate::relay::link::error_reply;
+use crate::resp::Request;
+use crate::session::Kind;
+use crate::text::Printable;
+
+impl Client {
+    pub(super) async fn spread(
+        &mut self,
+        spread: Spread,
+        request: &Request<'_>,
+        bytes: &Bytes,
+    ) -> Result<Answer, Hangup> {
+        let writes = matches!(Kind::of(request), Kind::Write) || request.is("flushdb") || request.is("flushall");
+        let reply = match spread {
+            Spread::BySlot(width, join) => {
+                let Some(parts) = spread::split(request, width) else {
+                    return Ok(self.perform(&[self.unit(bytes.clone())]).await?.remove(0));
+                };
+                let call = |part: &Part| Call {
+                    writes,
+                    ..Call::new(part.request.clone(), Target::Slot(part.slot), Carrier::Usual)
+                };
+                self.gather(parts.iter().map(call).collect(), join, &parts).await?
+            }
+            Spread::Everywhere(join) => {
+                let call = |index| Call { writes, ..Call::new(bytes.clone(), Target::Lane(index), Carrier::Private) };
+                self.gather((0..self.lanes.view.nodes.len()).map(call).collect(), join, &[]).await?
+            }
+            Spread::Scan => self.scan(request).await?,
+            Spread::Facade => facade::answer(
+                request,
+                self.socket.peer.proxy,
+                self.session.identity.resp3,
+                self.lanes.view.is_healthy(),
+            ),
+            Spread::Refused => error_reply(format_args!(
+                "in a cluster, this use of {} concerns one node: connect to that node directly",
+                Printable(&request.name().to_ascii_uppercase())
+            )),
+        };
+        Ok(Answer::of(reply))
+    }
+
+    async fn gather(&mut self, calls: Vec<Call>, join: Join, parts: &[Part]) -> Result<Bytes, Hangup> {
+        let replies: Vec<_> = self.call_all(&calls).await?.into_iter().map(|answer| answer.bytes).collect();
+        Ok(join.apply(&replies, parts))
+    }
+
+    async fn scan(&mut self, request: &Request<'_>) -> Result<Bytes, Hangup> {
+        let view = self.lanes.view.clone();
+        // The same in every proxy, so that a scan can move between them.
+        let stamp = |shard: usize| {
+            Some(BuildHasherDefault::<DefaultHasher>::default().hash_one(&view.nodes.get(shard)?.address) as u16)
+        };
+        let Some(cursor) = Cursor::parse(request, stamp) else { return Ok("-ERR invalid cursor\r\n".into()) };
+        let answer =
+            self.call(Call::new(cursor.request_for_node(request), Target::Lane(cursor.shard), Carrier::Usual)).await?;
+        Ok(cursor.reply_for_client(&answer.bytes, stamp).unwrap_or(answer.bytes))
+    }
+}

@@ -1,0 +1,136 @@
+//! The fast way: runs of requests go to a link as the bytes that they came in, with no allocation per request.
+
+use std::time::Instant;
+
+use bytes::{Bytes, BytesMut};
+
+use super::lanes::{Lanes, Target};
+use super::{Client, Hangup};
+use crate::cluster::Keys;
+use crate::cluster::spread::Spread;
+use crate::metrics::METRICS;
+use crate::relay::ledger::Expect;
+use crate::relay::link::Receipt;
+use crate::relay::permits::Verdict;
+use crate::relay::rulebook::Course;
+use crate::resp::{Request, Splice};
+use crate::session::{Kind, ReplyMode};
+
+/// Small enough that a client's pipeline holds up the others on its link for about a millisecond.
+const MAX_IN_FLIGHT: (usize, usize) = (1024, 256 * 1024);
+pub const MAX_RUN: usize = 256;
+/// A request this large goes on a private link: it would delay others, and a server may close the connection over it.
+pub const LARGE: usize = 256 * 1024;
+
+/// Consecutive requests for one link.
+pub struct Run {
+    /// As the client sent them, in case the server turns some away.
+    pub requests: Bytes,
+    pub count: usize,
+    pub receipt: Receipt,
+    pub sent: Instant,
+}
+
+/// What the client needs before it can forward more.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Next {
+    Input,
+    Replies,
+    /// The next request must be dispatched alone, and nothing is in flight.
+    Alone,
+}
+
+impl Client {
+    pub(super) fn forward(&mut self) -> Result<Next, Hangup> {
+        if self.runs.is_empty() {
+            self.is_fenced = false;
+            self.lanes.catch_up()?;
+            self.lanes.release(&self.session, false);
+        }
+        let mut now = None;
+        loop {
+            let is_full = self.in_flight.0 >= MAX_IN_FLIGHT.0 || self.in_flight.1 >= MAX_IN_FLIGHT.1;
+            if self.is_fenced || is_full || !self.runs.is_empty() && self.lanes.is_stale() {
+                return Ok(Next::Replies);
+            }
+            match self.socket.requests.has_request(self.request_limits()) {
+                Ok(false) => return Ok(Next::Input),
+                Ok(true) if self.may_stream() && self.forward_run(*now.get_or_insert_with(Instant::now)) => {}
+                _ if self.runs.is_empty() => return Ok(Next::Alone),
+                _ => self.is_fenced = true,
+            }
+        }
+    }
+
+    fn may_stream(&self) -> bool {
+        let session = &self.session;
+        let is_held_back = session.transaction.is_some() && self.lanes.is_cluster();
+        session.authenticated
+            && !session.is_opaque
+            && session.replies != ReplyMode::SkipNext
+            && !is_held_back
+            && self.captive_lane().is_none()
+    }
+
+    /// Returns false if the first request cannot start a run.
+    fn forward_run(&mut self, now: Instant) -> bool {
+        let Self { socket, session, lanes, worker, runs, .. } = self;
+        let bytes = socket.requests.bytes();
+        let Some(index) = Request::parse(bytes).and_then(|first| lane_for(lanes, &first)) else { return false };
+        if !runs.is_empty() && lanes.is_changing(index) {
+            return false;
+        }
+        // Where pushes may come between replies, each request is a run of its own, to keep the server's order.
+        let has_pushes =
+            session.is_tracking || lanes[index].private.as_ref().is_some_and(|link| link.subscriptions().any());
+        let (rulebook, permits) = (worker.rulebook(), lanes.permits(index, session).clone());
+        let (capabilities, is_cluster) = (&lanes.node(index).capabilities, lanes.is_cluster());
+        let (mut splice, mut count, mut writes) = (Splice::new(bytes), 0, false);
+        for request in Request::all(bytes).take(if has_pushes { 1 } else { MAX_RUN }) {
+            let kind = Kind::of(&request);
+            let goes_elsewhere = is_cluster && count > 0 && lane_for(lanes, &request) != Some(index);
+            if !kind.is_shareable() || request.frame().len() >= LARGE || goes_elsewhere {
+                break;
+            }
+            let course = rulebook.consult(kind, &request, capabilities);
+            let verdict = match course {
+                Course::Rewrite(_, write) => permits.known(write, now),
+                // A queued write gets its TTLs after the EXEC.
+                Course::Attach(..) if session.transaction.is_none() => None,
+                _ => Some(Verdict::Both),
+            };
+            let Some(verdict) = verdict else { break };
+            rulebook.apply(course, verdict, &request, &session.identity, &mut splice);
+            (count, writes) = (count + 1, writes || kind != Kind::Read);
+        }
+        if count == 0 {
+            return false;
+        }
+        rulebook.publish_counts();
+        METRICS.requests.inc_by(count as u64);
+        let (length, rewritten) = splice.finish();
+        let requests = socket.requests.take(length);
+        if let Some(transaction) = &mut session.transaction {
+            transaction.queued.extend_from_slice(&requests);
+        }
+        let link = lanes.usual(index, session);
+        let receipt = link.send(rewritten.map_or_else(|| requests.clone(), BytesMut::freeze), Expect::Replies(count));
+        if writes {
+            lanes[index].written = Some(link);
+        }
+        self.in_flight = (self.in_flight.0 + count, self.in_flight.1 + length);
+        runs.push_back(Run { requests, count, receipt, sent: now });
+        true
+    }
+}
+
+/// `None` for a request that a cluster may answer with TRYAGAIN, since later requests could overtake it, and for one
+/// that concerns several shards.
+fn lane_for(lanes: &Lanes, request: &Request<'_>) -> Option<usize> {
+    let Some(table) = &lanes.view.keys else { return Some(0) };
+    match table.locate(request) {
+        Keys::One(slot) => Some(lanes.resolve(Target::Slot(slot))),
+        Keys::None if Spread::of(request).is_none() => Some(lanes.home()),
+        _ => None,
+    }
+}

@@ -1,0 +1,202 @@
+//! The links that one client uses: a lane to each primary.
+
+use std::ops::{Index, IndexMut};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::Hangup;
+use crate::cluster::Keys;
+use crate::relay::ledger::Expect;
+use crate::relay::link::Link;
+use crate::relay::monitor::{Health, Node, View, Watcher};
+use crate::relay::permits::Permits;
+use crate::relay::worker::Worker;
+use crate::resp::Request;
+use crate::session::Session;
+
+#[derive(Default)]
+pub struct Lane {
+    shared: Option<Rc<Link>>,
+    /// While there is one, it carries everything for this node.
+    pub private: Option<Rc<Link>>,
+    /// The private link has state that lasts as long as the client.
+    pub is_pinned: bool,
+    /// The private link is inside WATCH or MULTI.
+    pub in_transaction: bool,
+    /// The client uses WAIT, so its writes go on a private link.
+    pub waits: bool,
+    /// The link that carried the last write: only there does WAIT cover it.
+    pub written: Option<Rc<Link>>,
+    permits: Option<Rc<Permits>>,
+}
+
+impl Lane {
+    /// Whether the client could not go on without its private link.
+    pub fn has_state(&self) -> bool {
+        self.private.as_ref().is_some_and(|link| self.is_pinned || self.in_transaction || link.subscriptions().any())
+    }
+}
+
+/// Where a request should go.
+#[derive(Clone, Copy)]
+pub enum Target {
+    /// To the owner of the slot, wherever it moves.
+    Slot(u16),
+    Anywhere,
+    /// To this lane and no other.
+    Lane(usize),
+}
+
+pub struct Lanes {
+    /// It changes only while no run is in flight, so that a request never overtakes an earlier one that is being redirected.
+    pub view: Arc<View>,
+    pub watcher: Watcher,
+    lanes: Vec<Lane>,
+    worker: Rc<Worker>,
+}
+
+impl Lanes {
+    pub fn new(worker: Rc<Worker>) -> Self {
+        let mut watcher = worker.watcher.clone();
+        let view = watcher.views.borrow_and_update().clone();
+        Self { lanes: view.nodes.iter().map(|_| Lane::default()).collect(), view, watcher, worker }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Lane> {
+        self.lanes.iter()
+    }
+
+    pub fn indexes(&self, holds: impl Fn(&Lane) -> bool) -> Vec<usize> {
+        (0..self.lanes.len()).filter(|&index| holds(&self.lanes[index])).collect()
+    }
+
+    pub fn node(&self, index: usize) -> &Node {
+        &self.view.nodes[index]
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.view.keys.is_some()
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.watcher.views.has_changed().unwrap_or(false)
+    }
+
+    pub async fn refresh(&mut self) -> Result<(), Hangup> {
+        self.watcher.refresh().await;
+        self.catch_up()
+    }
+
+    pub fn catch_up(&mut self) -> Result<(), Hangup> {
+        if !self.is_stale() {
+            return Ok(());
+        }
+        let view = self.watcher.views.borrow_and_update().clone();
+        let carried =
+            |node: &Node| self.view.index_of(&node.address).map(|index| std::mem::take(&mut self.lanes[index]));
+        let lanes = view.nodes.iter().map(carried).map(Option::unwrap_or_default).collect();
+        let departed = std::mem::replace(&mut self.lanes, lanes);
+        self.view = view;
+        if departed.iter().any(Lane::has_state) { Err(Hangup::quietly()) } else { Ok(()) }
+    }
+
+    /// Where requests without a key go: to the client's own connection if it has one.
+    pub fn home(&self) -> usize {
+        let own = || self.lanes.iter().position(Lane::has_state);
+        let up = || self.view.nodes.iter().position(|node| node.health == Health::Up);
+        if self.lanes.len() == 1 { 0 } else { own().or_else(up).unwrap_or(0) }
+    }
+
+    /// By the first key of the first request that has one.
+    pub fn target_of(&self, requests: &[u8]) -> Target {
+        let slot = self.view.keys.as_ref().and_then(|table| {
+            Request::all(requests).find_map(|request| match table.locate(&request) {
+                Keys::One(slot) | Keys::Many(slot) => Some(slot),
+                Keys::None | Keys::Hidden => None,
+            })
+        });
+        slot.map_or(Target::Anywhere, Target::Slot)
+    }
+
+    pub fn resolve(&self, target: Target) -> usize {
+        match target {
+            Target::Slot(slot) => self.view.topology.owner(slot),
+            Target::Anywhere => self.home(),
+            Target::Lane(index) => index,
+        }
+    }
+
+    /// Whether [`Self::usual`] is about to give another link than the last time.
+    pub fn is_changing(&self, index: usize) -> bool {
+        let lane = &self.lanes[index];
+        lane.private.is_none() && lane.shared.as_ref().is_some_and(|link| !link.takes_requests())
+    }
+
+    pub fn usual(&mut self, index: usize, session: &Session) -> Rc<Link> {
+        let lane = &self.lanes[index];
+        if lane.private.is_some() || lane.waits { self.private(index, session) } else { self.shared(index, session) }
+    }
+
+    pub fn shared(&mut self, index: usize, session: &Session) -> Rc<Link> {
+        let shared = &mut self.lanes[index].shared;
+        shared.take_if(|link| !link.takes_requests());
+        shared
+            .get_or_insert_with(|| self.worker.pool.shared(&self.view.nodes[index].address, &session.identity))
+            .clone()
+    }
+
+    pub fn private(&mut self, index: usize, session: &Session) -> Rc<Link> {
+        let lease = || self.worker.pool.lease(&self.view.nodes[index].address, &session.identity);
+        self.lanes[index].private.get_or_insert_with(lease).clone()
+    }
+
+    /// Gives the client a connection of its own for good. Nobody uses that connection afterward.
+    pub fn pin(&mut self, index: usize, session: &Session) -> Rc<Link> {
+        let lane = &mut self.lanes[index];
+        let link = lane
+            .private
+            .get_or_insert_with(|| self.worker.pool.fresh(&self.view.nodes[index].address, &session.identity));
+        if !std::mem::replace(&mut lane.is_pinned, true) {
+            session.library_info.iter().for_each(|request| drop(link.send(request.clone(), Expect::Replies(1))));
+        }
+        link.clone()
+    }
+
+    pub fn permits(&mut self, index: usize, session: &Session) -> &Rc<Permits> {
+        self.lanes[index]
+            .permits
+            .get_or_insert_with(|| self.worker.permits(&self.view.nodes[index].address, &session.identity))
+    }
+
+    /// After the session's identity has changed.
+    pub fn forget_identity(&mut self) {
+        self.lanes.iter_mut().for_each(|lane| (lane.shared, lane.permits) = (None, None));
+    }
+
+    /// Gives back the private links that no longer need to be private. No request may be in flight.
+    pub fn release(&mut self, session: &Session, is_leaving: bool) {
+        for (lane, node) in self.lanes.iter_mut().zip(&self.view.nodes) {
+            let Some(link) = lane.private.as_ref().filter(|_| !lane.has_state()) else { continue };
+            let has_written = lane.written.as_ref().is_some_and(|written| Rc::ptr_eq(written, link));
+            let wait_needs_it = lane.waits || has_written && node.capabilities.propagates;
+            if is_leaving || link.has_failed() || !wait_needs_it {
+                lane.written.take_if(|_| has_written && !wait_needs_it);
+                lane.private.take().into_iter().for_each(|link| self.worker.pool.release(link, &session.identity));
+            }
+        }
+    }
+}
+
+impl Index<usize> for Lanes {
+    type Output = Lane;
+
+    fn index(&self, index: usize) -> &Lane {
+        &self.lanes[index]
+    }
+}
+
+impl IndexMut<usize> for Lanes {
+    fn index_mut(&mut self, index: usize) -> &mut Lane {
+        &mut self.lanes[index]
+    }
+}

@@ -1,0 +1,155 @@
+//! Carries out shareable requests and whole transactions one step at a time, and repairs what the server turned away.
+
+use std::collections::HashSet;
+use std::time::Instant;
+
+use bytes::{Bytes, BytesMut};
+
+use super::attach::Debt;
+use super::call::{Call, Carrier, last_error, redirect_in, rejections};
+use super::forward::Run;
+use super::lanes::Target;
+use super::{Client, Hangup};
+use crate::relay::ledger::{Answer, Expect};
+use crate::relay::permits::{Verdict, is_refusal, is_unknown_command};
+use crate::relay::rulebook::{Course, Rulebook};
+use crate::resp::{self, Request, Splice};
+use crate::rules::HashWrite;
+use crate::session::Kind;
+
+/// One request, or a transaction from MULTI to EXEC, as the client sent it.
+pub struct Unit {
+    pub bytes: Bytes,
+    pub target: Target,
+}
+
+impl Client {
+    pub(super) fn unit(&self, bytes: Bytes) -> Unit {
+        Unit { target: self.lanes.target_of(&bytes), bytes }
+    }
+
+    pub(super) async fn perform(&mut self, units: &[Unit]) -> Result<Vec<Answer>, Hangup> {
+        let mut answers = self.attempt(units).await?;
+        self.retry(units, &mut answers).await?;
+        Ok(answers)
+    }
+
+    pub(super) fn needs_recovery(&self, answer: &Answer) -> bool {
+        let is_turned_away = |reply: &[u8]| is_refusal(reply) || self.is_redirect(reply);
+        answer.has_error && !answer.is_last && resp::frames(&answer.bytes).any(is_turned_away)
+    }
+
+    fn is_redirect(&self, reply: &[u8]) -> bool {
+        self.lanes.is_cluster() && (reply.starts_with(b"-MOVED ") || reply.starts_with(b"-ASK "))
+    }
+
+    /// Gathers all that is in flight, and sends again, in order, what the server turned away.
+    pub(super) async fn recover(&mut self, first: Run, answer: Answer) -> Result<(), Hangup> {
+        let mut runs = vec![(first.requests, answer)];
+        self.in_flight = (0, 0);
+        while let Some(run) = self.runs.pop_front() {
+            runs.push((run.requests, self.socket.flushing(run.receipt).await));
+        }
+        let (mut units, mut answers) = (Vec::new(), Vec::new());
+        for (requests, answer) in runs {
+            if answer.is_last {
+                return Err(Hangup::After(last_error(&answer)));
+            }
+            units.extend(Request::all(&requests).map(|request| self.unit(requests.slice_ref(request.frame()))));
+            answers.extend(resp::frames(&answer.bytes).map(|reply| Answer::of(answer.bytes.slice_ref(reply))));
+        }
+        self.retry(&units, &mut answers).await?;
+        answers.into_iter().try_for_each(|answer| self.deliver(answer))
+    }
+
+    /// Nothing is sent again unless the server has said that it did not run it.
+    async fn retry(&mut self, units: &[Unit], answers: &mut [Answer]) -> Result<(), Hangup> {
+        let refused = refused_writes(units, answers);
+        for &index in &refused {
+            let lane = self.lanes.resolve(units[index].target);
+            self.lanes.permits(lane, &self.session).forget();
+        }
+        // A refusal has already doomed an open transaction, and an aborted one has lost its WATCH.
+        if self.session.transaction.is_some() || units.iter().any(|unit| matches!(unit.target, Target::Lane(_))) {
+            return Ok(());
+        }
+        if refused.iter().any(|&index| rejections(&answers[index]).any(is_unknown_command)) {
+            self.lanes.refresh().await?;
+        }
+        for (index, answer) in answers.iter_mut().enumerate() {
+            let is_redirected = self.lanes.is_cluster() && redirect_in(answer, &self.lanes.node(0).address).is_some();
+            if is_redirected || refused.contains(&index) {
+                *answer = self.attempt(&units[index..=index]).await?.remove(0);
+            }
+        }
+        Ok(())
+    }
+
+    async fn attempt(&mut self, units: &[Unit]) -> Result<Vec<Answer>, Hangup> {
+        let rulebook = self.worker.rulebook();
+        let (mut calls, mut debts) = (Vec::new(), Vec::new());
+        for (number, unit) in units.iter().enumerate() {
+            let call = self.prepare(unit, &rulebook).await;
+            if self.session.transaction.is_none() {
+                let is_transaction = !matches!(call.expect, Expect::Replies(1));
+                debts.extend(self.debts(&rulebook, &unit.bytes, unit.target, number, is_transaction));
+            }
+            calls.push(call);
+        }
+        calls.splice(0..0, Debt::surveys(&debts, Carrier::Usual));
+        let mut surveys = self.call_all(&calls).await?;
+        let answers = surveys.split_off(calls.len() - units.len());
+        self.settle(&rulebook, debts, &surveys, &answers).await?;
+        rulebook.publish_counts();
+        Ok(answers)
+    }
+
+    /// The unit as it is to be sent, with its writes rewritten where the user may do that.
+    async fn prepare(&mut self, unit: &Unit, rulebook: &Rulebook) -> Call {
+        let index = self.lanes.resolve(unit.target);
+        let (mut splice, mut count, mut writes) = (Splice::new(&unit.bytes), 0, false);
+        for request in Request::all(&unit.bytes) {
+            let kind = Kind::of(&request);
+            let course = rulebook.consult(kind, &request, &self.lanes.node(index).capabilities);
+            let verdict = match course {
+                Course::Rewrite(_, write) => self.verdict(index, write, &request).await,
+                _ => Verdict::Both,
+            };
+            rulebook.apply(course, verdict, &request, &self.session.identity, &mut splice);
+            (count, writes) = (count + 1, writes || kind != Kind::Read);
+        }
+        let bytes = splice.finish().1.map_or_else(|| unit.bytes.clone(), BytesMut::freeze);
+        Call { bytes, expect: Expect::Replies(count), target: unit.target, carrier: Carrier::Usual, writes }
+    }
+
+    async fn verdict(&mut self, index: usize, write: HashWrite, request: &Request<'_>) -> Verdict {
+        let permits = self.lanes.permits(index, &self.session).clone();
+        if let Some(verdict) = permits.known(write, Instant::now()) {
+            return verdict;
+        }
+        let (key, address) = (request.argument(0).unwrap_or_default(), &self.lanes.node(index).address);
+        let learning = permits.learn(write, key, &self.worker.pool, address, &self.session.identity);
+        // Without a verdict, try the rewrite where a refusal can still be repaired.
+        let guess = if self.session.transaction.is_some() { Verdict::OriginalOnly } else { Verdict::Both };
+        Box::pin(self.socket.flushing(learning)).await.unwrap_or(guess)
+    }
+}
+
+/// The units with a hash write that were refused, and that no later request on the same key has overtaken.
+fn refused_writes(units: &[Unit], answers: &[Answer]) -> HashSet<usize> {
+    let mut refused = HashSet::new();
+    if answers.iter().any(|answer| answer.has_error) {
+        let mut overtaken = HashSet::new();
+        for (index, (unit, answer)) in units.iter().zip(answers).enumerate().rev() {
+            let requests = Request::all(&unit.bytes);
+            let writes = requests.clone().filter(|request| matches!(Kind::of(request), Kind::HashWrite(_)));
+            let mut keys = writes.filter_map(|write| write.argument(0)).peekable();
+            if !rejections(answer).any(is_refusal) {
+                overtaken.extend(requests.flat_map(|request| request.arguments()));
+            } else if keys.peek().is_some() && keys.all(|key| !overtaken.contains(key)) {
+                refused.insert(index);
+            }
+        }
+    }
+    refused
+}

@@ -1,0 +1,113 @@
+//! Whether a user may run both a write and its `LAPSE.*` form.
+//!
+//! A denied rewrite would abort the client's transaction, and an allowed one must not stand in for a write that the
+//! user is denied. So the server is asked first, as that user.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::Mutex;
+
+use super::ledger::Expect;
+use super::link::Link;
+use super::pool::Pool;
+use crate::net::Address;
+use crate::resp::Command;
+use crate::rules::HashWrite;
+use crate::session::Identity;
+
+/// How soon a changed ACL is noticed, unless a refusal tells of it sooner.
+const VALIDITY: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Both,
+    OriginalOnly,
+    /// The write will be refused anyway. That may be down to its key, so it is not remembered.
+    Neither,
+}
+
+/// For one user on one node.
+#[derive(Default)]
+pub struct Permits {
+    verdicts: [Cell<Option<(Verdict, Instant)>>; HashWrite::COUNT],
+    asking: Mutex<()>,
+}
+
+impl Permits {
+    #[inline]
+    pub fn known(&self, write: HashWrite, now: Instant) -> Option<Verdict> {
+        self.verdicts[write as usize].get().filter(|(_, until)| now < *until).map(|(verdict, _)| verdict)
+    }
+
+    pub fn forget(&self) {
+        self.verdicts.iter().for_each(|verdict| verdict.set(None));
+    }
+
+    /// `None` if the server could not be asked and never has been.
+    pub async fn learn(
+        &self,
+        write: HashWrite,
+        key: &[u8],
+        pool: &Pool,
+        address: &Address,
+        identity: &Identity,
+    ) -> Option<Verdict> {
+        let _turn = tokio::time::timeout(pool.timeout(), self.asking.lock()).await.ok()?;
+        if let Some(verdict) = self.known(write, Instant::now()) {
+            return Some(verdict);
+        }
+        let remember = |verdict| self.verdicts[write as usize].set(Some((verdict, Instant::now() + VALIDITY)));
+        // Other clients go on with the old verdict meanwhile.
+        let old = self.verdicts[write as usize].get().map(|(verdict, _)| verdict).inspect(|&verdict| remember(verdict));
+        let link = pool.lease(address, identity);
+        let Some((verdict, is_clean)) = ask(&link, write, key).await else { return old };
+        if is_clean {
+            pool.release(link, identity);
+        }
+        match verdict {
+            Verdict::Neither => self.verdicts[write as usize].set(None),
+            verdict => remember(verdict),
+        }
+        Some(verdict)
+    }
+}
+
+/// Queues both commands in a transaction that is then discarded: ACLs are checked at queue time.
+///
+/// For a user who may not MULTI they do run, so each has a fault that stops it before it writes.
+/// Also returns whether the link is out of the transaction.
+async fn ask(link: &Rc<Link>, write: HashWrite, key: &[u8]) -> Option<(Verdict, bool)> {
+    let send = |command: Command| link.send(command.to_bytes(), Expect::Replies(1));
+    let is_queuing = !send(Command::new("MULTI")).await.has_error;
+    let original = match write {
+        HashWrite::SetIfAbsent if is_queuing => Command::new("HSETNX").key(key).args(["", ""]),
+        HashWrite::Increment | HashWrite::IncrementFloat => Command::new(write.name()).key(key).args(["", "no number"]),
+        HashWrite::MultiSet => Command::new("HMSET").key(key).args(["", "", "no value"]),
+        // No fault stops an HSETNX, so HSET speaks for it.
+        HashWrite::Set | HashWrite::SetIfAbsent => Command::new("HSET").key(key).args(["", "", "no value"]),
+    };
+    let (original, rewritten) =
+        (send(original), send(Command::new(write.module_name()).key(key).args(["no ttl", "", ""])));
+    let is_clean = !is_queuing || !send(Command::new("DISCARD")).await.has_error;
+    let verdict = match (is_refusal(&original.await.bytes), is_denial(&rewritten.await.bytes)) {
+        (true, _) => Verdict::Neither,
+        (false, true) => Verdict::OriginalOnly,
+        (false, false) => Verdict::Both,
+    };
+    (!link.has_failed()).then_some((verdict, is_clean))
+}
+
+/// Whether the server turned a command away for who sent it or what it is called, without running it.
+pub fn is_refusal(reply: &[u8]) -> bool {
+    is_denial(reply) || is_unknown_command(reply)
+}
+
+pub fn is_denial(reply: &[u8]) -> bool {
+    reply.starts_with(b"-NOPERM")
+}
+
+pub fn is_unknown_command(reply: &[u8]) -> bool {
+    reply.starts_with(b"-ERR unknown command")
+}
