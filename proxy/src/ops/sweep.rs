@@ -1,8 +1,0 @@
-//! `lapse sweep`.
-
-#[derive(clap::Args)]
-pub struct Args {}
-
-pub async fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
-}
