@@ -10,7 +10,7 @@ use std::iter;
 use smallvec::SmallVec;
 
 use crate::host::{Ctx, Str};
-use crate::index::Millis;
+use crate::index::{MAX_DEADLINE, Millis};
 use crate::state::Scope;
 
 /// Fields and the deadlines that they now have.
@@ -56,8 +56,20 @@ impl Stream<'_> {
         spell_deadlines(self.0, key, deadlines, |command, args| self.0.replicate(command, args));
     }
 
+    pub fn same_deadline(&self, key: &Str, fields: &[&Str], deadline: Option<Millis>) {
+        self.deadlines(key, &fields.iter().map(|&field| (field, deadline)).collect::<Deadlines>());
+    }
+
+    /// For fields that are about to be overwritten or deleted.
     pub fn no_deadlines(&self, key: &Str, fields: &[&Str]) {
-        self.deadlines(key, &fields.iter().map(|&field| (field, None)).collect::<Deadlines>());
+        self.same_deadline(key, fields, None);
+    }
+
+    /// For fields that are to stay. A follower with native TTLs may get here after their old deadline, when it ignores
+    /// HPERSIST but still obeys HPEXPIREAT.
+    pub fn rescue(&self, key: &Str, fields: &[&Str]) {
+        self.same_deadline(key, fields, Some(MAX_DEADLINE));
+        self.no_deadlines(key, fields);
     }
 
     pub fn deletion(&self, key: &Str, fields: &[&Str]) {

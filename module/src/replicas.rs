@@ -61,16 +61,17 @@ pub fn check_at_load(lapse: &Lapse, ctx: &Ctx) -> Result<(), String> {
     Ok(())
 }
 
-/// Turns `PSYNC id offset` into a full sync if the replica has only ever followed a server without the module.
+/// Turns `PSYNC id offset [FAILOVER]` into a full sync if its sender has only ever known servers without the module.
 pub fn vet_psync(lapse: &Lapse, ctx: &Ctx, command: &mut Pending) {
     let replicas = &lapse.replicas;
     let leads = ctx.flags().leads();
     replicas.has_led.set(replicas.has_led.get() || leads);
-    if !replicas.foreign_history.get() || lapse.settings.get().replicas_have_module || command.len() != 3 || !leads {
+    if !replicas.foreign_history.get() || lapse.settings.get().replicas_have_module || command.len() < 3 {
         return;
     }
+    // A primary takes a new id when it starts or is promoted, which FAILOVER is about to do.
     let own_id = ctx.server_info(c"replication", c"master_replid").unwrap_or_default();
-    if command.arg(1).is_some_and(|id| id.bytes() != own_id.as_bytes()) {
-        command.replace(1, ctx.string("?"));
+    if command.len() > 3 || leads && command.arg(1).is_some_and(|id| id.bytes() != own_id.as_bytes()) {
+        command.replace(2, ctx.string("-1"));
     }
 }

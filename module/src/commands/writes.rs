@@ -115,8 +115,7 @@ fn increment(call: &Call, retime: Retime) -> Result<(), Error> {
     let old = old.ok_or_else(|| Error::new("ERR hash value is not an integer"))?;
     let new = old.checked_add(step).ok_or_else(|| Error::new("ERR increment or decrement would overflow"))?;
     let value = call.scope.ctx.number(new);
-    hash.key().set(field, &value);
-    hash.report_write(&[field, &value], retime, Some(Event::Hincrby));
+    hash.write(&[field, &value], retime, Some(Event::Hincrby));
     call.scope.ctx.reply_integer(new);
     Ok(())
 }
@@ -129,7 +128,7 @@ fn increment_float(call: &Call, retime: Retime) -> Result<bool, Error> {
     let reply = call_quietly(call)?;
     call.scope.ctx.relay(&reply);
     let (Some(mut hash), Value::Bytes(value)) = (hash, reply.value()) else { return Ok(false) };
-    hash.report_write(&[call.args[0], &call.scope.ctx.string(value)], retime, None);
+    hash.write(&[call.args[0], &call.scope.ctx.string(value)], retime, None);
     Ok(true)
 }
 

@@ -133,12 +133,10 @@ fn schedule(scope: &Scope) {
 
 /// Deletes due fields, before the command that is in the filter evicts live keys or is refused for their sake.
 pub fn make_room(lapse: &Lapse, ctx: &Ctx) {
-    // With no timer set, nothing is due or about to be.
-    if lapse.timer.armed.get().is_none() || ctx.memory_ratio() < FULL {
-        return;
-    }
-    let scope = lapse.scope(ctx);
-    if lapse.index.borrow().earliest() < scope.now && scope.expires_actively() {
+    if ctx.memory_ratio() >= FULL
+        && passive::now_if_any_due(lapse, ctx).is_some()
+        && lapse.scope(ctx).expires_actively()
+    {
         ctx.in_command(|ctx| {
             let scope = lapse.scope(ctx);
             for_a_while(pace::longest(lapse.settings.get()), || {

@@ -15,6 +15,9 @@ use crate::names::Names;
 const GENERATION_BYTES: usize = 64 << 20;
 const GENERATION_MS: Millis = 10 * 60 * 1000;
 
+/// What is kept even when no command seems to be waiting, in case the filter has miscounted the open transactions.
+const IDLE_BYTES: usize = 256 << 10;
+
 /// What a record takes beyond its names.
 const OVERHEAD: usize = 64;
 
@@ -69,7 +72,10 @@ impl Records {
         (names.next() == Some(key)).then_some(names)
     }
 
-    pub fn age(&mut self, now: Millis) {
+    pub fn age(&mut self, now: Millis, any_waiting: bool) {
+        if !any_waiting && self.newest.bytes() + self.young.bytes + self.old.bytes > IDLE_BYTES {
+            *self = Self::default();
+        }
         if now.abs_diff(self.young.began) > GENERATION_MS {
             self.old = mem::replace(&mut self.young, Generation { began: now, ..Generation::default() });
         }
@@ -117,13 +123,26 @@ mod tests {
     }
 
     #[test]
+    fn only_a_few_records_outlive_the_commands_that_could_be_waiting() {
+        let mut records = Records::default();
+        (0..100).for_each(|address| put(&mut records, address, "f"));
+        records.age(1, false);
+        assert!(take(&mut records, 0).is_some());
+        (0..10_000).for_each(|address| put(&mut records, address, "f"));
+        records.age(2, true);
+        assert!(take(&mut records, 1).is_some());
+        records.age(3, false);
+        assert!(take(&mut records, 2).is_none());
+    }
+
+    #[test]
     fn abandoned_records_are_bounded_in_size_and_age() {
         let mut records = Records::default();
         let field = "f".repeat(1 << 20);
         (0..200).for_each(|address| put(&mut records, address, &field));
         assert!(records.young.bytes + records.old.bytes < 2 * (GENERATION_BYTES + (2 << 20)));
         assert_eq!(take(&mut records, 0), None);
-        (1..3).for_each(|generation| records.age(generation * (GENERATION_MS + 1)));
+        (1..3).for_each(|generation| records.age(generation * (GENERATION_MS + 1), true));
         assert_eq!(records.young.bytes + records.old.bytes, 0);
     }
 }

@@ -2,13 +2,16 @@
 
 use super::{Hash, Retime, fields_of};
 use crate::events::Event;
-use crate::host::{Error, Key, KeyKind, OwnedStr, Str};
+use crate::host::{Error, Key, KeyKind, OwnedStr, Str, prefetch};
 use crate::index::{Db, Fields, Millis, Update};
 use crate::propagate::{Args, Deadlines, Stream};
 use crate::state::Scope;
 
 /// The pages of due fields that expire together: some 128 fields, or 30 microseconds.
 const BATCH_PAGES: usize = 8;
+
+/// A hash up to this size is usually one block of memory, and gains nothing from being looked up before deleting.
+const CACHED_FIELDS: usize = 128;
 
 pub struct Indexed<'a> {
     scope: &'a Scope<'a>,
@@ -53,18 +56,26 @@ impl<'a> Indexed<'a> {
         if fields.is_empty() {
             return;
         }
-        self.scope.changed(self.name, |stream| {
-            stream.deadlines(self.name, &fields.iter().map(|&field| (field, deadline)).collect::<Deadlines>());
+        self.scope.changed(self.name, |stream| match deadline {
+            Some(_) => stream.same_deadline(self.name, fields, deadline),
+            None => stream.rescue(self.name, fields),
         });
         self.scope.expect(deadline);
         self.announce(if deadline.is_some() { Event::Hexpire } else { Event::Hpersist }, fields.iter().copied());
     }
 
-    /// Completes a write whose values are already in the hash: its deadlines, its propagation, then its events.
-    pub fn report_write(&mut self, pairs: &[&Str], retime: Retime, event: Option<Event>) {
+    /// Writes fields and values, and fires `event` if nobody else has. Returns how many fields are new.
+    pub fn write(&mut self, pairs: &[&Str], retime: Retime, event: Option<Event>) -> usize {
+        let (Scope { lapse, now, .. }, db, name) = (self.scope, self.db, self.name);
+        let key = self.key();
+        // Creating the key fires an event, so it cannot wait until the index is borrowed.
+        let mut created = usize::from(key.kind() == KeyKind::Missing && key.set(pairs[0], pairs[1]));
         let mut deadlines = Deadlines::new();
-        self.edit(|fields| {
-            for field in fields_of(pairs) {
+        lapse.index.borrow_mut().edit(db, name.bytes(), *now, |fields| {
+            for &[field, value] in pairs.as_chunks().0 {
+                // A large hash misses the cache both in the server's table and in ours. This way they wait together.
+                prefetch(fields.memory_of(field.bytes()));
+                created += usize::from(key.set(field, value));
                 let Update { old, new } = fields.update(field.bytes(), |old| retime.apply(old));
                 if old.or(new).is_some() {
                     deadlines.push((field, new));
@@ -82,6 +93,7 @@ impl<'a> Indexed<'a> {
         if retime.deadline().is_some() {
             self.announce(Event::Hexpire, fields_of(pairs));
         }
+        created
     }
 
     /// Expires a batch of due fields, the earliest first. With `may_unlink`, a hash of nothing else goes whole.
@@ -102,7 +114,11 @@ impl<'a> Indexed<'a> {
         if outgrown {
             lapse.timer.shrink_later(self.scope, self.name, len);
         }
-        self.expire(&due.iter().map(|field| &**field).collect::<Vec<_>>());
+        let due: Args = due.iter().map(|field| &**field).collect();
+        if len > CACHED_FIELDS {
+            self.key().warm(&due);
+        }
+        self.expire(&due);
     }
 
     fn expire_whole(&mut self, len: usize) {
@@ -201,10 +217,7 @@ impl<'a> Hash<'a> for Indexed<'a> {
     }
 
     fn set(&mut self, pairs: &[&Str], retime: Retime) -> Result<usize, Error> {
-        let key = self.key();
-        let created = pairs.as_chunks().0.iter().filter(|[field, value]| key.set(field, value)).count();
-        self.report_write(pairs, retime, Some(Event::Hset));
-        Ok(created)
+        Ok(self.write(pairs, retime, Some(Event::Hset)))
     }
 
     fn set_deadline(&mut self, fields: &[&Str], deadline: Option<Millis>) -> Result<(), Error> {

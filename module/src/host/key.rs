@@ -79,6 +79,18 @@ impl Key<'_> {
         exists != 0
     }
 
+    /// Pulls these fields into the cache. Lookups are short enough for the processor to wait for several at once, which
+    /// it cannot do for the deletions that follow.
+    pub fn warm(&self, fields: &[&Str]) {
+        let (flags, mut exists) = (raw::REDISMODULE_HASH_EXISTS as i32, 0_i32);
+        let answer = &raw mut exists;
+        for four in fields.as_chunks::<4>().0.iter().filter(|_| !self.raw.is_null()) {
+            let [a, b, c, d] = four.map(Str::raw);
+            // SAFETY: as in `has`, with four fields.
+            unsafe { api!(RedisModule_HashGet)(self.raw, flags, a, answer, b, answer, c, answer, d, answer, END) };
+        }
+    }
+
     pub fn get(&self, field: &Str) -> Option<OwnedStr> {
         let mut value = ptr::null_mut();
         // SAFETY: the key is open; the list is a field, where to put a new string that is ours, and the end.

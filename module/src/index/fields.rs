@@ -99,10 +99,13 @@ impl Fields {
 
     pub fn get(&self, field: &[u8]) -> Option<Millis> {
         let name = Name::new(field);
-        match &self.0 {
-            Layout::Few(page) => page.find(name).map(|entry| page.deadline(entry)),
-            Layout::Many(many) => many.table.find(name).map(|place| many.table.deadline(place)),
-        }
+        let page = self.page_of(name);
+        page.find(name).map(|entry| page.deadline(entry))
+    }
+
+    /// What a search for `field` will read, for a caller that has other work to do while it is fetched.
+    pub fn memory_of(&self, field: &[u8]) -> &[u8] {
+        self.page_of(Name::new(field)).memory()
     }
 
     pub fn is_due(&self, field: &[u8], now: Millis) -> bool {
@@ -179,6 +182,13 @@ impl Fields {
                 let fields = if many.latest < now { self.len() } else { self.len().min(found.fields * weight) };
                 Backlog { fields, ..found }
             }
+        }
+    }
+
+    fn page_of(&self, name: Name) -> &Page {
+        match &self.0 {
+            Layout::Few(page) => page,
+            Layout::Many(many) => many.table.page_of(name),
         }
     }
 

@@ -51,7 +51,6 @@ impl<'a> Name<'a> {
 pub struct Entry {
     /// The number of entries that were added before it.
     pub position: usize,
-    tag: u8,
     start: usize,
     name_end: usize,
 }
@@ -68,10 +67,13 @@ impl Page {
         self.0.len()
     }
 
+    pub fn memory(&self) -> &[u8] {
+        &self.0
+    }
+
     pub fn entries(&self) -> impl Iterator<Item = Entry> {
-        let slots = self.0.get(HEADER..HEADER + SLOT * self.len()).unwrap_or_default();
         let mut end = self.0.len();
-        slots.as_chunks().0.iter().enumerate().map(move |(position, &slot)| {
+        self.slots().iter().enumerate().map(move |(position, &slot)| {
             let entry = self.entry(position, slot, end);
             end = entry.start;
             entry
@@ -87,7 +89,15 @@ impl Page {
     }
 
     pub fn find(&self, name: Name) -> Option<Entry> {
-        self.entries().find(|&entry| entry.tag == name.tag() && self.name(entry) == name.bytes)
+        let (tag, mut end) = (name.tag(), self.0.len());
+        for (position, &slot) in self.slots().iter().enumerate() {
+            let entry = self.entry(position, slot, end);
+            if slot[0] == tag && self.name(entry) == name.bytes {
+                return Some(entry);
+            }
+            end = entry.start;
+        }
+        None
     }
 
     pub fn name(&self, entry: Entry) -> &[u8] {
@@ -180,15 +190,19 @@ impl Page {
         other.shrink_to_fit();
     }
 
+    fn slots(&self) -> &[[u8; SLOT]] {
+        self.0.get(HEADER..HEADER + SLOT * self.len()).unwrap_or_default().as_chunks().0
+    }
+
     /// The entry whose record ends at `end`.
-    fn entry(&self, position: usize, [tag, length]: [u8; SLOT], end: usize) -> Entry {
+    fn entry(&self, position: usize, [_, length]: [u8; SLOT], end: usize) -> Entry {
         let (name_end, length) = if length == LONG {
             let bytes = self.0[..end].last_chunk().expect("a long record ends with its length");
             (end - LONG_LENGTH, u32::from_le_bytes(*bytes) as usize)
         } else {
             (end, length.into())
         };
-        Entry { position, tag, start: name_end - length - DEADLINE, name_end }
+        Entry { position, start: name_end - length - DEADLINE, name_end }
     }
 
     /// The number of entries and the size of their records.

@@ -109,6 +109,11 @@ impl<C: Column> Table<C> {
         (due.iter().step_by(step).map(|&bucket| &self.buckets[bucket]).collect(), step)
     }
 
+    /// The page that holds `name`, or would.
+    pub fn page_of(&self, name: Name) -> &Page {
+        &self.buckets[home(name, self.buckets.len())].page
+    }
+
     pub fn find(&self, name: Name) -> Option<Place> {
         let bucket = home(name, self.buckets.len());
         Some(Place { bucket, entry: self.buckets[bucket].page.find(name)? })

@@ -49,7 +49,7 @@ fn cron(lapse: &Lapse, ctx: &Ctx) {
     lapse.waiting.borrow_mut().age(scope.now);
     lapse.acl.refresh(lapse.waiting.borrow().in_transaction());
     if !ctx.paused() {
-        lapse.records.borrow_mut().age(scope.now);
+        lapse.records.borrow_mut().age(scope.now, lapse.waiting.borrow().any());
     }
     expiry::cron(&scope);
 }
