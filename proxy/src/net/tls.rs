@@ -31,6 +31,7 @@ pub struct Trust {
 }
 
 pub struct Connector {
+    pub shows_certificate: bool,
     connector: TlsConnector,
     server_name: Option<ServerName<'static>>,
 }
@@ -45,11 +46,12 @@ impl Connector {
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(authorities);
+        let shows_certificate = trust.certified.is_some();
         let config = match trust.certified {
             Some(Certified { chain, key }) => builder.with_client_auth_cert(chain, key)?,
             None => builder.with_no_client_auth(),
         };
-        Ok(Self { connector: Arc::new(config).into(), server_name: trust.server_name })
+        Ok(Self { shows_certificate, connector: Arc::new(config).into(), server_name: trust.server_name })
     }
 
     pub(super) async fn connect(&self, host: &str, stream: TcpStream) -> io::Result<Stream> {

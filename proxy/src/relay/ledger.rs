@@ -9,6 +9,7 @@ use std::mem;
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::sync::oneshot;
 
+use crate::metrics::METRICS;
 use crate::resp::{MalformedReply, ReplyScanner};
 use crate::session::{Arrival, Subscriptions, Verb};
 
@@ -31,10 +32,23 @@ pub struct Answer {
 }
 
 impl Answer {
+    /// On a private link: also if this is the server's last word to a connection that it does not accept.
+    pub fn ends_connection(&self) -> bool {
+        self.is_last || self.bytes.starts_with(b"-ERR max number of clients") || self.bytes.starts_with(b"-DENIED")
+    }
+
     /// For a single reply.
     pub fn of(bytes: Bytes) -> Self {
         Self { has_error: bytes.starts_with(b"-"), bytes, is_last: false }
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LedgerError {
+    #[error(transparent)]
+    Malformed(#[from] MalformedReply),
+    #[error("a reply is larger than limits.reply_buffer")]
+    Overflow,
 }
 
 struct Ticket {
@@ -61,6 +75,8 @@ pub struct Ledger {
     received: BytesMut,
     /// The bytes at the front of `received` that are whole replies for the first ticket.
     gathered: usize,
+    /// The start of the unfinished frame has been dropped.
+    is_beheaded: bool,
     scanner: ReplyScanner,
 }
 
@@ -76,6 +92,7 @@ impl Ledger {
             pushes: VecDeque::new(),
             received: BytesMut::new(),
             gathered: 0,
+            is_beheaded: false,
             scanner: ReplyScanner::default(),
         }
     }
@@ -112,7 +129,7 @@ impl Ledger {
         self.pushes.pop_front().map(|(_, push)| push)
     }
 
-    pub fn absorb(&mut self, bytes: &[u8]) -> Result<(), MalformedReply> {
+    pub fn absorb(&mut self, bytes: &[u8]) -> Result<(), LedgerError> {
         self.received.extend_from_slice(bytes);
         if self.is_opaque {
             self.pushes.push_back((0, mem::take(&mut self.received).freeze()));
@@ -121,6 +138,9 @@ impl Ledger {
         while let Some(length) = self.scanner.frame_length(&self.received[self.gathered..])? {
             if self.is_private {
                 self.sort_frame(length)?;
+            } else if self.received[self.gathered] == b'>' && !self.is_beheaded {
+                // Someone has redirected invalidations to this connection, and nobody on it asked for them.
+                self.cut_out(length);
             } else {
                 self.count_reply(length, false)?;
             }
@@ -146,12 +166,9 @@ impl Ledger {
         let awaited = if let Some(Expect::Confirmations(verb, _)) = expect { Some(verb) } else { None };
         match (self.subscriptions.classify(frame, awaited), expect) {
             (Arrival::Unasked, _) | (_, None) => {
-                let mut after = self.answered;
-                if let Some(ticket) = self.tickets.front_mut() {
-                    ticket.earlier.unsplit(self.received.split_to(mem::take(&mut self.gathered)));
-                    after += u64::from(!ticket.earlier.is_empty());
-                }
-                self.pushes.push_back((after, self.received.split_to(length).freeze()));
+                let push = self.cut_out(length);
+                let is_mid_ticket = self.tickets.front().is_some_and(|ticket| !ticket.earlier.is_empty());
+                self.pushes.push_back((self.answered + u64::from(is_mid_ticket), push));
                 Ok(())
             }
             (Arrival::Confirmation, Some(Expect::Confirmations(verb, 0))) => {
@@ -165,12 +182,20 @@ impl Ledger {
         }
     }
 
+    /// Takes a frame that is no reply from behind the replies gathered so far.
+    fn cut_out(&mut self, length: usize) -> Bytes {
+        if let Some(ticket) = self.tickets.front_mut() {
+            ticket.earlier.unsplit(self.received.split_to(mem::take(&mut self.gathered)));
+        }
+        self.received.split_to(length).freeze()
+    }
+
     #[inline]
     fn count_reply(&mut self, length: usize, ends_ticket: bool) -> Result<(), MalformedReply> {
         let ticket = self.tickets.front_mut().ok_or(MalformedReply)?;
         ticket.has_error |= self.received[self.gathered] == b'-';
         ticket.left = if ends_ticket { 0 } else { ticket.left - 1 };
-        self.gathered += length;
+        (self.gathered, self.is_beheaded) = (self.gathered + length, false);
         if ticket.left == 0 {
             self.answer_first();
         }
@@ -191,14 +216,17 @@ impl Ledger {
     }
 
     /// Reads past replies that are too large to hold, so that only their own client suffers.
-    fn enforce_limit(&mut self) -> Result<(), MalformedReply> {
+    fn enforce_limit(&mut self) -> Result<(), LedgerError> {
         let too_large = self.received.len() > self.limit;
         if let Some(ticket) = self.tickets.front_mut().filter(|ticket| too_large || ticket.overflowed) {
-            if self.is_private {
-                return Err(MalformedReply);
+            if !mem::replace(&mut ticket.overflowed, true) {
+                METRICS.clients_dropped.with_label_values(&["reply_buffer"]).inc();
             }
-            ticket.overflowed = true;
+            if self.is_private {
+                return Err(LedgerError::Overflow);
+            }
             let unfinished = self.scanner.discard(self.received.len() - self.gathered);
+            self.is_beheaded |= unfinished > 0;
             self.received.advance(mem::take(&mut self.gathered) + unfinished);
             self.received = BytesMut::from(&self.received[..]);
         }

@@ -3,7 +3,7 @@
 //! Clients append to its outbox, and its task runs after all of them have had their turn: that is the batching, and
 //! it adds no delay.
 
-use std::cell::{Ref, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::fmt::Display;
 use std::future::poll_fn;
 use std::io;
@@ -24,6 +24,13 @@ use crate::metrics::METRICS;
 use crate::net::{Address, Stream};
 use crate::session::{Identity, Subscriptions};
 use crate::upstream::{Upstream, UpstreamError};
+
+thread_local!(static FAILURES: Cell<u64> = const { Cell::new(0) });
+
+/// How many of this thread's links have failed. Each failure may mean a server that has restarted as something else.
+pub fn failures() -> u64 {
+    FAILURES.get()
+}
 
 /// The connection closes with its last handle.
 pub struct Link {
@@ -53,7 +60,7 @@ struct State {
 /// Why a link ended, as the error that stands in for each missing reply.
 struct Fault {
     error: Bytes,
-    /// Another link would fare no better.
+    /// Its clients cannot go on with another link.
     is_final: bool,
 }
 
@@ -139,7 +146,7 @@ impl Link {
     /// Tells the server that the client has left, and still reads what it sends.
     pub fn half_close(&self) {
         let state = &mut *self.state.borrow_mut();
-        state.half_close = true;
+        (state.half_close, state.is_retired) = (true, true);
         wake(&mut state.task);
     }
 
@@ -155,6 +162,11 @@ impl Link {
 
     pub fn has_failed(&self) -> bool {
         self.state.borrow().fault.is_some()
+    }
+
+    /// Whether another client could take it over and notice nothing of the last.
+    pub fn is_reusable(&self) -> bool {
+        self.takes_requests() && self.is_settled() && !self.state.borrow().ledger.has_pushes()
     }
 
     pub fn is_settled(&self) -> bool {
@@ -209,8 +221,11 @@ impl State {
         wake(&mut self.task);
     }
 
-    fn fail(&mut self, fault: Fault) {
+    fn fail(&mut self, mut fault: Fault) {
         METRICS.upstream_failures.inc_by((!self.ledger.is_settled()).into());
+        FAILURES.set(FAILURES.get() + u64::from(!self.is_retired));
+        // What a client set up on a private link is gone with it, and its next requests must not run without that.
+        fault.is_final |= self.is_private;
         self.ledger.abandon(&fault.error, fault.is_final);
         self.outbox = Outbox::frugal();
         self.fault.get_or_insert(fault);

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::Mutex;
 
 use super::ledger::Expect;
-use super::link::Link;
+use super::link::{self, Link};
 use super::pool::Pool;
 use crate::net::Address;
 use crate::resp::Command;
@@ -26,26 +26,41 @@ pub enum Verdict {
     OriginalOnly,
     /// The write will be refused anyway. That may be down to its key, so it is not remembered.
     Neither,
+    /// The node no longer has the module.
+    Missing,
+}
+
+#[derive(Clone, Copy)]
+struct Finding {
+    verdict: Verdict,
+    until: Instant,
+    /// [`link::failures`] at the time.
+    failures: u64,
 }
 
 /// For one user on one node.
 #[derive(Default)]
 pub struct Permits {
-    verdicts: [Cell<Option<(Verdict, Instant)>>; HashWrite::COUNT],
+    verdicts: [Cell<Option<Finding>>; HashWrite::COUNT],
     asking: Mutex<()>,
 }
 
 impl Permits {
     #[inline]
     pub fn known(&self, write: HashWrite, now: Instant) -> Option<Verdict> {
-        self.verdicts[write as usize].get().filter(|(_, until)| now < *until).map(|(verdict, _)| verdict)
+        self.last(write).filter(|finding| now < finding.until).map(|finding| finding.verdict)
+    }
+
+    #[inline]
+    fn last(&self, write: HashWrite) -> Option<Finding> {
+        self.verdicts[write as usize].get().filter(|finding| finding.failures == link::failures())
     }
 
     pub fn forget(&self) {
         self.verdicts.iter().for_each(|verdict| verdict.set(None));
     }
 
-    /// `None` if the server could not be asked and never has been.
+    /// `None` if the server could not be asked, and nothing is known.
     pub async fn learn(
         &self,
         write: HashWrite,
@@ -58,16 +73,22 @@ impl Permits {
         if let Some(verdict) = self.known(write, Instant::now()) {
             return Some(verdict);
         }
-        let remember = |verdict| self.verdicts[write as usize].set(Some((verdict, Instant::now() + VALIDITY)));
+        let remember = |verdict| {
+            self.verdicts[write as usize].set(Some(Finding {
+                verdict,
+                until: Instant::now() + VALIDITY,
+                failures: link::failures(),
+            }))
+        };
         // Other clients go on with the old verdict meanwhile.
-        let old = self.verdicts[write as usize].get().map(|(verdict, _)| verdict).inspect(|&verdict| remember(verdict));
+        let old = self.last(write).map(|finding| finding.verdict).inspect(|&verdict| remember(verdict));
         let link = pool.lease(address, identity);
         let Some((verdict, is_clean)) = ask(&link, write, key).await else { return old };
         if is_clean {
             pool.release(link, identity);
         }
         match verdict {
-            Verdict::Neither => self.verdicts[write as usize].set(None),
+            Verdict::Neither | Verdict::Missing => self.verdicts[write as usize].set(None),
             verdict => remember(verdict),
         }
         Some(verdict)
@@ -91,10 +112,11 @@ async fn ask(link: &Rc<Link>, write: HashWrite, key: &[u8]) -> Option<(Verdict, 
     let (original, rewritten) =
         (send(original), send(Command::new(write.module_name()).key(key).args(["no ttl", "", ""])));
     let is_clean = !is_queuing || !send(Command::new("DISCARD")).await.has_error;
-    let verdict = match (is_refusal(&original.await.bytes), is_denial(&rewritten.await.bytes)) {
-        (true, _) => Verdict::Neither,
-        (false, true) => Verdict::OriginalOnly,
-        (false, false) => Verdict::Both,
+    let verdict = match (original.await.bytes, rewritten.await.bytes) {
+        (original, _) if is_refusal(&original) => Verdict::Neither,
+        (_, rewritten) if is_unknown_command(&rewritten) => Verdict::Missing,
+        (_, rewritten) if is_denial(&rewritten) => Verdict::OriginalOnly,
+        _ => Verdict::Both,
     };
     (!link.has_failed()).then_some((verdict, is_clean))
 }
@@ -108,6 +130,6 @@ pub fn is_denial(reply: &[u8]) -> bool {
     reply.starts_with(b"-NOPERM")
 }
 
-pub fn is_unknown_command(reply: &[u8]) -> bool {
+fn is_unknown_command(reply: &[u8]) -> bool {
     reply.starts_with(b"-ERR unknown command")
 }

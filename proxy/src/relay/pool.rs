@@ -72,7 +72,7 @@ impl Pool {
     pub fn lease(&self, address: &Address, identity: &Identity) -> Rc<Link> {
         let mut idle = self.idle.borrow_mut();
         let link = idle.get_mut(&(address.clone(), identity.clone())).and_then(|links| {
-            links.retain(|link| link.takes_requests());
+            links.retain(|link| link.is_reusable());
             links.pop()
         });
         link.unwrap_or_else(|| self.fresh(address, identity))
@@ -82,7 +82,7 @@ impl Pool {
     pub fn release(&self, link: Rc<Link>, identity: &Identity) {
         let mut idle = self.idle.borrow_mut();
         let links = idle.entry((link.address.clone(), identity.clone())).or_default();
-        if link.is_settled() && links.len() < MAX_IDLE_PER_IDENTITY {
+        if link.is_reusable() && links.len() < MAX_IDLE_PER_IDENTITY {
             links.push(link);
         }
     }
@@ -92,11 +92,14 @@ impl Pool {
     /// Only for requests that change nothing but their connection: this one is used for nothing else.
     pub async fn rehearse(&self, node: &Node, identity: &Identity, request: &[u8]) -> Answer {
         let Ok(_turn) = timeout(self.timeout(), self.lobby_turns.acquire()).await else {
-            return Answer::of(error_reply(format_args!("{} does not answer", node.address)));
+            return Answer {
+                is_last: true,
+                ..Answer::of(error_reply(format_args!("{} does not answer", node.address)))
+            };
         };
         let used = {
             let mut lobby = self.lobby.borrow_mut();
-            let position = lobby.iter().rposition(|link| link.address == node.address && link.takes_requests());
+            let position = lobby.iter().rposition(|link| link.address == node.address && link.is_reusable());
             position.map(|position| lobby.swap_remove(position))
         };
         let reset = used.is_some().then(|| Command::new("RESET"));
@@ -111,7 +114,8 @@ impl Pool {
         if node.capabilities.reset && refusal.is_none() {
             self.lobby.borrow_mut().push(link);
         }
-        Answer { is_last: answer.is_last || refusal.is_some(), ..Answer::of(bytes) }
+        let answer = Answer { is_last: answer.is_last || refusal.is_some(), ..Answer::of(bytes) };
+        Answer { is_last: answer.ends_connection(), ..answer }
     }
 
     /// Ends links whose server has gone silent or lost its role, and closes those that nobody needs.
@@ -133,9 +137,9 @@ impl Pool {
             link.takes_requests() && (Rc::strong_count(link) > 1 || link.quiet_for(now) < MAX_IDLE_TIME)
         };
         self.shared.borrow_mut().retain(|_, link| is_wanted(link));
-        self.lobby.borrow_mut().retain(is_wanted);
+        self.lobby.borrow_mut().retain(|link| link.is_reusable() && is_wanted(link));
         self.idle.borrow_mut().retain(|_, links| {
-            links.retain(is_wanted);
+            links.retain(|link| link.is_reusable() && is_wanted(link));
             !links.is_empty()
         });
     }

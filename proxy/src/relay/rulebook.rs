@@ -90,7 +90,8 @@ impl Rulebook {
     pub fn consult(&self, kind: Kind, request: &Request<'_>, node: &Capabilities) -> Course {
         let (write, key) = match kind {
             Kind::HashWrite(write) => (Some(write), write.key(request)),
-            Kind::Expire | Kind::Rename => (None, request.argument(0)),
+            Kind::Expire => (None, request.argument(0)),
+            Kind::Rename => (None, request.arguments().find(|key| self.matcher.borrow_mut().find(key).is_some())),
             _ => return Course::Pass,
         };
         let Some(index) = key.and_then(|key| self.matcher.borrow_mut().find(key)) else { return Course::Pass };
@@ -117,7 +118,7 @@ impl Rulebook {
     ) {
         let key = || request.argument(0).unwrap_or_default();
         match (course, verdict) {
-            (Course::Pass | Course::Attach(..), _) | (Course::Rewrite(..), Verdict::Neither) => {}
+            (Course::Pass | Course::Attach(..), _) | (Course::Rewrite(..), Verdict::Neither | Verdict::Missing) => {}
             (Course::Rewrite(rule, write), Verdict::Both) => {
                 let out = splice.replace(request.frame().len());
                 match &self.entries[rule].constant_ttl {

@@ -13,6 +13,8 @@ use crate::resp::{self, Command, Request};
 /// The TTLs that one write is owed.
 pub struct Attachment {
     pub plan: Plan,
+    /// Whether the fields may have deadlines that the write is about to clear.
+    pub needs_survey: bool,
     write: HashWrite,
     key: Bytes,
     fields: Vec<Bytes>,
@@ -30,20 +32,30 @@ impl Attachment {
     /// `request` lies within `source`.
     pub fn new(write: HashWrite, request: &Request<'_>, source: &Bytes, plan: Plan) -> Self {
         let mut arguments = request.arguments().map(|argument| source.slice_ref(argument));
-        Self { plan, write, key: arguments.next().unwrap_or_default(), fields: arguments.step_by(2).collect() }
+        Self {
+            plan,
+            needs_survey: plan.field.is_some() && write.overwrites(),
+            write,
+            key: arguments.next().unwrap_or_default(),
+            fields: arguments.step_by(2).collect(),
+        }
     }
 
     pub fn key(&self) -> &Bytes {
         &self.key
     }
 
-    pub fn needs_survey(&self) -> bool {
-        self.plan.field.is_some() && self.write.overwrites()
+    /// Leaves these fields to the application.
+    pub fn exclude_fields(&mut self, excluded: impl Fn(&[u8]) -> bool) {
+        self.fields.retain(|field| !excluded(field));
+        if self.fields.is_empty() {
+            (self.plan.field, self.needs_survey) = (None, false);
+        }
     }
 
     /// What to ask just before the write: HSET is about to clear deadlines that the rule must respect.
     pub fn survey(&self) -> Option<Command> {
-        self.needs_survey().then(|| with_fields(Command::new("HPEXPIRETIME").key(&self.key), self.fields.iter()))
+        self.needs_survey.then(|| with_fields(Command::new("HPEXPIRETIME").key(&self.key), self.fields.iter()))
     }
 
     pub fn was_written(&self, reply: &[u8]) -> bool {

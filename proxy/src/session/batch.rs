@@ -1,10 +1,9 @@
 //! Which requests may travel together, and which step on an earlier write.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use super::Kind;
+use super::{Kind, Word};
 use crate::resp::Request;
-use crate::rules::Plan;
 
 /// The length of the whole transaction that `bytes` starts with, if it can cross a shared connection in one piece.
 ///
@@ -24,43 +23,66 @@ pub fn whole_transaction(bytes: &[u8]) -> Option<usize> {
     None
 }
 
-/// The first of `requests`, and those after it that need not wait for the TTLs of the hash writes before them.
+/// The requests at the front that can share their round trips on a server without the module, where deadlines are read
+/// before all of them and attached after all of them.
 pub fn independent<'a>(requests: impl Iterator<Item = Request<'a>>) -> impl Iterator<Item = Request<'a>> {
-    let mut written = HashSet::new();
-    requests.take_while(move |request| match Kind::of(request) {
-        Kind::HashWrite(_) => {
-            written.extend(request.argument(0));
-            true
-        }
-        Kind::Script => written.is_empty(),
-        kind => kind.is_shareable() && request.arguments().all(|argument| !written.contains(argument)),
+    let (mut written, mut earlier, mut has_script) = (HashSet::new(), Footprint::default(), false);
+    requests.take_while(move |request| {
+        let kind = Kind::of(request);
+        let fits = match (kind, request.argument(0)) {
+            (Kind::HashWrite(_), Some(key)) => {
+                written.insert(key);
+                !has_script && !earlier.touches(key)
+            }
+            (Kind::Script, _) => written.is_empty(),
+            _ => kind.is_shareable() && request.arguments().all(|argument| !written.contains(argument)),
+        };
+        has_script |= kind == Kind::Script;
+        earlier.note(request);
+        fits
     })
 }
 
-/// What the later commands of a transaction did to keys, gathered from its end backward.
-///
-/// TTLs that follow the EXEC must not land on a key that has been replaced, or override the application's own.
+/// What some commands may have done to hashes, apart from the writes that rules cover.
 #[derive(Default)]
-pub struct Aftermath<'a> {
+pub struct Footprint<'a> {
+    replaced: HashSet<&'a [u8]>,
     expired: HashSet<&'a [u8]>,
-    disturbed: HashSet<&'a [u8]>,
+    /// By key, the words of the commands that delete fields or set their deadlines.
+    fields: HashMap<&'a [u8], HashSet<&'a [u8]>>,
     anything: bool,
 }
 
-impl<'a> Aftermath<'a> {
+impl<'a> Footprint<'a> {
     pub fn note(&mut self, request: &Request<'a>) {
-        match Kind::of(request) {
-            Kind::Read | Kind::HashWrite(_) | Kind::Exec | Kind::Unwatch => {}
-            Kind::Write if request.is("hdel") => {}
-            Kind::Expire => self.expired.extend(request.argument(0)),
-            Kind::Write | Kind::Rename | Kind::Script | Kind::Blocking => self.disturbed.extend(request.arguments()),
+        let key = request.argument(0).unwrap_or_default();
+        match (Kind::of(request), Word::new(request.name()).as_bytes()) {
+            (Kind::Read | Kind::HashWrite(_) | Kind::Exec | Kind::Unwatch | Kind::Blocking, _) => {}
+            (Kind::Write, b"publish" | b"spublish") => {}
+            (Kind::Write, [b'h', ..]) => self.fields.entry(key).or_default().extend(request.arguments().skip(1)),
+            (Kind::Write, b"mset") => self.replaced.extend(request.arguments().step_by(2)),
+            (Kind::Write, b"del" | b"unlink" | b"copy" | b"bitop" | b"sort" | b"georadius" | b"georadiusbymember")
+            | (Kind::Rename | Kind::Script, _) => self.replaced.extend(request.arguments()),
+            (Kind::Write, _) => self.replaced.extend([key]),
+            (Kind::Expire, _) => self.expired.extend([key]),
             _ => self.anything = true,
         }
     }
 
-    /// The part of an earlier write's plan that is still safe.
-    pub fn spare(&self, key: &[u8], plan: Plan) -> Option<Plan> {
-        let intact = !self.anything && !self.disturbed.contains(key);
-        intact.then(|| Plan { key: plan.key.filter(|_| !self.expired.contains(key)), ..plan })
+    /// Whether a deadline that was read before these commands may be out of date after them.
+    pub fn touches(&self, key: &[u8]) -> bool {
+        self.replaces(key) || self.fields.contains_key(key)
+    }
+
+    pub fn replaces(&self, key: &[u8]) -> bool {
+        self.anything || self.replaced.contains(key)
+    }
+
+    pub fn sets_key_ttl(&self, key: &[u8]) -> bool {
+        self.expired.contains(key)
+    }
+
+    pub fn names_field(&self, key: &[u8], field: &[u8]) -> bool {
+        self.fields.get(key).is_some_and(|words| words.contains(field))
     }
 }

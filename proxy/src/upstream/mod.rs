@@ -79,9 +79,12 @@ impl Upstream {
         address: &Address,
         prelude: impl Iterator<Item = Command>,
     ) -> Result<Stream, UpstreamError> {
-        Connection::new(address.clone(), self.dial(address).await?, self.timeout)
-            .hand_over(&prelude.collect::<Vec<_>>())
-            .await
+        let mut connection = Connection::new(address.clone(), self.dial(address).await?, self.timeout);
+        // A server may log a connection in by its certificate, which is Lapse's and not the client's.
+        if self.tls.as_ref().is_some_and(|tls| tls.shows_certificate) {
+            connection.pipeline([&Command::new("RESET")]).await?;
+        }
+        connection.hand_over(&prelude.collect::<Vec<_>>()).await
     }
 
     async fn dial(&self, address: &Address) -> Result<Stream, UpstreamError> {

@@ -12,7 +12,7 @@ use crate::relay::rulebook::{Course, Obstacle, Rulebook};
 use crate::resp::{self, Command, Request};
 use crate::rules::{Attachment, KeyState};
 use crate::session::Kind;
-use crate::session::batch::Aftermath;
+use crate::session::batch::Footprint;
 
 /// TTLs that are owed if a write succeeds.
 pub struct Debt {
@@ -46,22 +46,33 @@ impl Client {
             return Vec::new();
         }
         let requests: Vec<_> = Request::all(bytes).filter(|request| !request.is("multi")).collect();
-        let (mut debts, mut aftermath) = (Vec::new(), Aftermath::default());
+        let (mut earlier, mut touched) = (Footprint::default(), Vec::new());
+        for request in &requests {
+            touched.push(earlier.touches(request.argument(0).unwrap_or_default()));
+            earlier.note(request);
+        }
+        // TTLs that follow the EXEC must not land on a key that has been replaced, or override the application's own.
+        let (mut debts, mut later) = (Vec::new(), Footprint::default());
         for (position, request) in requests.iter().enumerate().rev() {
-            if let Course::Attach(rule, write) = rulebook.consult(Kind::of(request), request, capabilities) {
-                let key = request.argument(0).unwrap_or_default();
-                match aftermath.spare(key, rulebook.plan(rule, request)) {
-                    Some(plan) => debts.push(Debt {
-                        attachment: Attachment::new(write, request, bytes, plan),
+            let key = request.argument(0).unwrap_or_default();
+            match rulebook.consult(Kind::of(request), request, capabilities) {
+                Course::Attach(rule, _) if later.replaces(key) => rulebook.unenforced(rule, key, Obstacle::Transaction),
+                Course::Attach(rule, write) => {
+                    let mut attachment = Attachment::new(write, request, bytes, rulebook.plan(rule, request));
+                    attachment.needs_survey &= !touched[position];
+                    attachment.plan.key.take_if(|_| later.sets_key_ttl(key));
+                    attachment.exclude_fields(|field| later.names_field(key, field));
+                    let element = is_transaction.then_some(position);
+                    debts.push(Debt {
+                        attachment,
                         rule,
                         has_conditions: capabilities.expire_conditions,
                         unit,
-                        element: is_transaction.then_some(position),
-                    }),
-                    None => rulebook.unenforced(rule, key, Obstacle::Transaction),
+                        element,
+                    });
                 }
+                _ => later.note(request),
             }
-            aftermath.note(request);
         }
         debts.reverse();
         debts
@@ -132,7 +143,7 @@ fn due(debts: Vec<Debt>, surveys: &[Answer], answers: &[Answer]) -> Vec<(Debt, B
     let mut elements = vec![None; answers.len()];
     let mut surveys = surveys.iter().map(|survey| survey.bytes.clone());
     let with_survey = |debt: Debt| {
-        let survey = if debt.attachment.needs_survey() { surveys.next()? } else { Bytes::new() };
+        let survey = if debt.attachment.needs_survey { surveys.next()? } else { Bytes::new() };
         let reply = match (debt.element, last_replies[debt.unit]) {
             (None, reply) => reply,
             (Some(element), exec) => {

@@ -106,14 +106,24 @@ impl Client {
             Carrier::Pinned => self.lanes.pin(index, &self.session),
         };
         if call.writes {
-            self.lanes[index].written = Some(link.clone());
+            self.lanes[index].note_write(&link);
         }
         link
     }
 
     async fn see_through(&mut self, call: &Call, receipt: Receipt) -> Result<(Answer, Address), Hangup> {
-        let mut sender = receipt.link.address.clone();
-        let mut answer = self.receive(receipt, call.carrier).await?;
+        let sender = receipt.link.address.clone();
+        let answer = self.receive(receipt, call.carrier).await?;
+        self.follow(call, answer, sender).await
+    }
+
+    /// Follows the redirects that start with `answer`. Returns the last answer, and the node that gave it.
+    pub(super) async fn follow(
+        &mut self,
+        call: &Call,
+        mut answer: Answer,
+        mut sender: Address,
+    ) -> Result<(Answer, Address), Hangup> {
         let (mut began, mut hops) = (None, 0);
         while let Some(redirect) = redirect_in(&answer, &sender).filter(|_| self.lanes.is_cluster()) {
             if matches!(call.target, Target::Lane(_)) {
@@ -178,7 +188,11 @@ impl Client {
                 }
             }
         };
-        if answer.is_last { Err(Hangup::After(last_error(&answer))) } else { Ok(answer) }
+        if answer.is_last || link.is_private && answer.ends_connection() {
+            Err(Hangup::After(last_error(&answer)))
+        } else {
+            Ok(answer)
+        }
     }
 
     /// Awaits `work` of any length, with the socket served meanwhile. `None` if the client leaves or the proxy drains first.

@@ -11,6 +11,7 @@ use crate::cluster::spread::Spread;
 use crate::metrics::METRICS;
 use crate::relay::ledger::{Answer, Expect};
 use crate::relay::link::error_reply;
+use crate::relay::permits::is_refusal;
 use crate::resp::{Command, Request};
 use crate::session::{Family, Kind, ReplyMode, Verb, batch};
 
@@ -103,10 +104,16 @@ impl Client {
                 self.call(Call { writes: request.is("flushall") || request.is("flushdb"), ..call(Carrier::Private) })
                     .await?
             }
-            (Kind::Stateful, ..) => self.call(Call { writes: !request.is("client"), ..call(Carrier::Pinned) }).await?,
+            (Kind::Stateful, ..) => self.keep_state(request, call(Carrier::Private)).await?,
             (Kind::Tracking, ..) => {
                 self.session.is_tracking = true;
                 self.call(Call::new(bytes.clone(), target, Carrier::Pinned)).await?
+            }
+            // The server ignores a second MONITOR.
+            (Kind::Monitor, ..)
+                if self.lanes[0].private.as_ref().is_some_and(|link| link.subscriptions().monitoring) =>
+            {
+                Answer::default()
             }
             (Kind::Monitor, ..) => {
                 self.call(Call { expect: Expect::Monitor, ..Call::new(bytes.clone(), target, Carrier::Pinned) }).await?
@@ -121,6 +128,19 @@ impl Client {
             (Kind::Unwatch | Kind::Exec | Kind::Discard, ..) => self.leave_transaction(bytes).await?,
         };
         self.deliver(hide_redirect(answer))
+    }
+
+    /// Current clients try commands that older servers lack, and that must not cost each a connection.
+    async fn keep_state(&mut self, request: &Request<'_>, call: Call) -> Result<Answer, Hangup> {
+        let shows_client = request.is("client") && (request.argument_is(0, "info") || request.argument_is(0, "list"));
+        let carrier = if shows_client { Carrier::Pinned } else { call.carrier };
+        let (answer, index) = self.call_and_locate(Call { carrier, writes: !request.is("client"), ..call }).await?;
+        let is_unknown_subcommand =
+            answer.bytes.get(..23).is_some_and(|start| start.eq_ignore_ascii_case(b"-ERR unknown subcommand"));
+        if !is_refusal(&answer.bytes) && !is_unknown_subcommand {
+            self.lanes.pin(index, &self.session);
+        }
+        Ok(answer)
     }
 
     /// The lane of a RESP2 subscriber: everything goes there as it is, for the server to refuse in its own words.
@@ -146,7 +166,7 @@ impl Client {
         let mode = modes.into_iter().find(|(word, _)| request.argument_count() == 2 && request.argument_is(1, word));
         let harmless =
             if mode.is_some() { Command::new("CLIENT").args(["REPLY", "ON"]).to_bytes() } else { bytes.clone() };
-        let answer = self.call(Call::new(harmless, Target::Anywhere, Carrier::Usual)).await?;
+        let answer = self.call(Call::new(harmless, Target::Anywhere, Carrier::Private)).await?;
         match (mode.filter(|_| !answer.has_error), self.session.replies) {
             (None, ReplyMode::SkipNext) => {
                 self.session.replies = ReplyMode::On;
@@ -172,8 +192,8 @@ impl Client {
     }
 
     fn spans_shards(&self, requests: &[u8]) -> bool {
-        self.lanes.is_cluster()
-            && Request::all(requests).any(|request| Spread::of(&request).is_some_and(Spread::needs_every_shard))
+        let needs_every_shard = |request| Spread::of(&request).is_some_and(Spread::needs_every_shard);
+        self.lanes.is_cluster() && (!self.lanes.share_a_slot(requests) || Request::all(requests).any(needs_every_shard))
     }
 }
 

@@ -45,7 +45,15 @@ impl Client {
         if self.runs.is_empty() {
             self.is_fenced = false;
             self.lanes.catch_up()?;
-            self.lanes.release(&self.session, false);
+            self.lanes.release(&self.session);
+        }
+        if self
+            .session
+            .transaction
+            .as_ref()
+            .is_some_and(|open| open.queued.len() > self.worker.settings.limits.request_buffer)
+        {
+            return Err(Hangup::OverLimit("request_buffer"));
         }
         let mut now = None;
         loop {
@@ -116,7 +124,7 @@ impl Client {
         let link = lanes.usual(index, session);
         let receipt = link.send(rewritten.map_or_else(|| requests.clone(), BytesMut::freeze), Expect::Replies(count));
         if writes {
-            lanes[index].written = Some(link);
+            lanes[index].note_write(&link);
         }
         self.in_flight = (self.in_flight.0 + count, self.in_flight.1 + length);
         runs.push_back(Run { requests, count, receipt, sent: now });

@@ -4,10 +4,11 @@ use bytes::Bytes;
 use tracing::warn;
 
 use super::call::{Call, Carrier, last_error};
-use super::lanes::{Lanes, Target};
+use super::lanes::Target;
 use super::{Client, Hangup};
 use crate::metrics::METRICS;
 use crate::relay::ledger::Answer;
+use crate::relay::link::error_reply;
 use crate::resp::{Command, ProtocolError, Request};
 use crate::session::{Identity, Kind};
 
@@ -64,11 +65,7 @@ impl Client {
         if is_in.iter().any(|start| answer.bytes.starts_with(start.as_bytes())) {
             return Ok(());
         }
-        Err(if answer.bytes.is_empty() {
-            crate::relay::link::error_reply("the server closed the connection")
-        } else {
-            answer.bytes
-        })
+        Err(if answer.bytes.is_empty() { error_reply("the server closed the connection") } else { answer.bytes })
     }
 
     async fn rehearse(&mut self, identity: &Identity, request: &[u8]) -> Answer {
@@ -93,7 +90,7 @@ impl Client {
             self.session.apply(request);
             self.lanes.forget_identity();
             if request.is("reset") {
-                self.lanes = Lanes::new(self.worker.clone());
+                self.lanes.close_private_links();
             }
         }
         Ok(answer)

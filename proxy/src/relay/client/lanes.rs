@@ -25,12 +25,22 @@ pub struct Lane {
     pub in_transaction: bool,
     /// The client uses WAIT, so its writes go on a private link.
     pub waits: bool,
-    /// The link that carried the last write: only there does WAIT cover it.
-    pub written: Option<Rc<Link>>,
+    /// The links that carried the last writes: only there does WAIT cover them. The newest alone would not do, since
+    /// a write that changes nothing is not replicated.
+    pub written: Vec<Rc<Link>>,
     permits: Option<Rc<Permits>>,
 }
 
 impl Lane {
+    pub fn note_write(&mut self, link: &Rc<Link>) {
+        const REMEMBERED: usize = 4;
+        if self.written.last().is_none_or(|last| !Rc::ptr_eq(last, link)) {
+            self.written.retain(|earlier| !Rc::ptr_eq(earlier, link) && !earlier.has_failed());
+            self.written.drain(..self.written.len().saturating_sub(REMEMBERED - 1));
+            self.written.push(link.clone());
+        }
+    }
+
     /// Whether the client could not go on without its private link.
     pub fn has_state(&self) -> bool {
         self.private.as_ref().is_some_and(|link| self.is_pinned || self.in_transaction || link.subscriptions().any())
@@ -109,13 +119,22 @@ impl Lanes {
 
     /// By the first key of the first request that has one.
     pub fn target_of(&self, requests: &[u8]) -> Target {
-        let slot = self.view.keys.as_ref().and_then(|table| {
-            Request::all(requests).find_map(|request| match table.locate(&request) {
-                Keys::One(slot) | Keys::Many(slot) => Some(slot),
-                Keys::None | Keys::Hidden => None,
-            })
-        });
-        slot.map_or(Target::Anywhere, Target::Slot)
+        self.slots_of(requests).next().map_or(Target::Anywhere, Target::Slot)
+    }
+
+    /// Whether the requests' first keys all lie in one slot. Other nodes would each redirect a part of them, forever.
+    pub fn share_a_slot(&self, requests: &[u8]) -> bool {
+        let mut slots = self.slots_of(requests);
+        slots.next().is_none_or(|first| slots.all(|slot| slot == first))
+    }
+
+    fn slots_of(&self, requests: &[u8]) -> impl Iterator<Item = u16> {
+        let keys =
+            self.view.keys.iter().flat_map(move |table| Request::all(requests).map(|request| table.locate(&request)));
+        keys.filter_map(|keys| match keys {
+            Keys::One(slot) | Keys::Many(slot) => Some(slot),
+            Keys::None | Keys::Hidden => None,
+        })
     }
 
     pub fn resolve(&self, target: Target) -> usize {
@@ -173,15 +192,24 @@ impl Lanes {
         self.lanes.iter_mut().for_each(|lane| (lane.shared, lane.permits) = (None, None));
     }
 
+    /// After RESET.
+    pub fn close_private_links(&mut self) {
+        self.lanes
+            .iter_mut()
+            .for_each(|lane| (lane.private, lane.is_pinned, lane.in_transaction) = (None, false, false));
+    }
+
     /// Gives back the private links that no longer need to be private. No request may be in flight.
-    pub fn release(&mut self, session: &Session, is_leaving: bool) {
+    pub fn release(&mut self, session: &Session) {
         for (lane, node) in self.lanes.iter_mut().zip(&self.view.nodes) {
-            let Some(link) = lane.private.as_ref().filter(|_| !lane.has_state()) else { continue };
-            let has_written = lane.written.as_ref().is_some_and(|written| Rc::ptr_eq(written, link));
-            let wait_needs_it = lane.waits || has_written && node.capabilities.propagates;
-            if is_leaving || link.has_failed() || !wait_needs_it {
-                lane.written.take_if(|_| has_written && !wait_needs_it);
-                lane.private.take().into_iter().for_each(|link| self.worker.pool.release(link, &session.identity));
+            let Some(link) = lane.private.clone().filter(|_| !lane.has_state()) else { continue };
+            let has_written = lane.written.iter().any(|written| Rc::ptr_eq(written, &link));
+            if !(lane.waits || has_written && node.capabilities.propagates) {
+                lane.written.retain(|written| !Rc::ptr_eq(written, &link));
+                lane.private = None;
+                self.worker.pool.release(link, &session.identity);
+            } else if link.has_failed() {
+                lane.private = None;
             }
         }
     }

@@ -78,8 +78,7 @@ impl Client {
 
     pub async fn serve(mut self) {
         let Err(hangup) = self.converse().await;
-        let Self { socket, session, mut lanes, runs, .. } = self;
-        lanes.release(&session, true);
+        let Self { socket, lanes, runs, .. } = self;
         drop((lanes, runs));
         match hangup {
             Hangup::After(last_words) => socket.close(last_words).await,
@@ -87,7 +86,7 @@ impl Client {
                 METRICS.clients_dropped.with_label_values(&[setting]).inc();
                 warn!(
                     client = socket.peer.address.map(tracing::field::display),
-                    "closed a client that passed limits.{setting}"
+                    "closed a client that passed its {setting} limit"
                 );
             }
         }
@@ -115,7 +114,7 @@ impl Client {
                 && self.session.transaction.is_none()
                 && !self.lanes.iter().any(|lane| lane.in_transaction)
         };
-        self.socket.has_ended || self.worker.is_draining() && is_at_rest()
+        self.socket.has_ended && !self.session.is_opaque || self.worker.is_draining() && is_at_rest()
     }
 
     /// Moves replies out and requests in. Ready when there may be more to forward, or with a run that needs repair.
@@ -157,6 +156,9 @@ impl Client {
     fn watch_private_links(&mut self, cx: &Context<'_>) -> Result<(), Hangup> {
         for lane in self.lanes.iter() {
             let Some(link) = &lane.private else { continue };
+            if self.session.is_opaque && self.socket.has_ended && link.takes_requests() {
+                link.half_close();
+            }
             relay_pushes(link, u64::MAX, &mut self.socket, cx)?;
             if link.has_failed() && lane.has_state() {
                 return Err(Hangup::quietly());
@@ -171,7 +173,11 @@ impl Client {
     }
 
     fn reply(&mut self, bytes: impl Into<Bytes>) -> Result<(), Hangup> {
-        if self.session.replies == ReplyMode::On { self.socket.write(bytes.into()) } else { Ok(()) }
+        match (self.session.replies, self.session.authenticated) {
+            (ReplyMode::On, true) => self.socket.write(bytes.into()),
+            (ReplyMode::On, false) => self.socket.write_to_stranger(bytes.into()),
+            (ReplyMode::Off | ReplyMode::SkipNext, _) => Ok(()),
+        }
     }
 
     fn request_limits(&self) -> RequestLimits {

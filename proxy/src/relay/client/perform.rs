@@ -1,17 +1,17 @@
 //! Carries out shareable requests and whole transactions one step at a time, and repairs what the server turned away.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
 
 use super::attach::Debt;
-use super::call::{Call, Carrier, last_error, redirect_in, rejections};
+use super::call::{Call, Carrier, last_error, rejections};
 use super::forward::Run;
 use super::lanes::Target;
 use super::{Client, Hangup};
 use crate::relay::ledger::{Answer, Expect};
-use crate::relay::permits::{Verdict, is_refusal, is_unknown_command};
+use crate::relay::permits::{Verdict, is_refusal};
 use crate::relay::rulebook::{Course, Rulebook};
 use crate::resp::{self, Request, Splice};
 use crate::rules::HashWrite;
@@ -45,24 +45,33 @@ impl Client {
 
     /// Gathers all that is in flight, and sends again, in order, what the server turned away.
     pub(super) async fn recover(&mut self, first: Run, answer: Answer) -> Result<(), Hangup> {
-        let mut runs = vec![(first.requests, answer)];
+        let mut runs = vec![(first, answer)];
         self.in_flight = (0, 0);
-        while let Some(run) = self.runs.pop_front() {
-            runs.push((run.requests, self.socket.flushing(run.receipt).await));
+        while let Some(mut run) = self.runs.pop_front() {
+            let answer = self.socket.flushing(&mut run.receipt).await;
+            runs.push((run, answer));
         }
-        let (mut units, mut answers) = (Vec::new(), Vec::new());
-        for (requests, answer) in runs {
-            if answer.is_last {
-                return Err(Hangup::After(last_error(&answer)));
+        let (rulebook, mut units, mut answers) = (self.worker.rulebook(), Vec::new(), Vec::new());
+        for (run, replies) in runs {
+            if replies.is_last {
+                return Err(Hangup::After(last_error(&replies)));
             }
-            units.extend(Request::all(&requests).map(|request| self.unit(requests.slice_ref(request.frame()))));
-            answers.extend(resp::frames(&answer.bytes).map(|reply| Answer::of(answer.bytes.slice_ref(reply))));
+            for (request, reply) in Request::all(&run.requests).zip(resp::frames(&replies.bytes)) {
+                let unit = self.unit(run.requests.slice_ref(request.frame()));
+                let mut answer = Answer::of(replies.bytes.slice_ref(reply));
+                if self.is_redirect(reply) {
+                    let call = self.prepare(&unit, &rulebook).await?;
+                    answer = self.follow(&call, answer, run.receipt.link.address.clone()).await?.0;
+                }
+                units.push(unit);
+                answers.push(answer);
+            }
         }
         self.retry(&units, &mut answers).await?;
         answers.into_iter().try_for_each(|answer| self.deliver(answer))
     }
 
-    /// Nothing is sent again unless the server has said that it did not run it.
+    /// Gives refused writes a second attempt, after a new look at what the user and the server allow.
     async fn retry(&mut self, units: &[Unit], answers: &mut [Answer]) -> Result<(), Hangup> {
         let refused = refused_writes(units, answers);
         for &index in &refused {
@@ -73,14 +82,8 @@ impl Client {
         if self.session.transaction.is_some() || units.iter().any(|unit| matches!(unit.target, Target::Lane(_))) {
             return Ok(());
         }
-        if refused.iter().any(|&index| rejections(&answers[index]).any(is_unknown_command)) {
-            self.lanes.refresh().await?;
-        }
-        for (index, answer) in answers.iter_mut().enumerate() {
-            let is_redirected = self.lanes.is_cluster() && redirect_in(answer, &self.lanes.node(0).address).is_some();
-            if is_redirected || refused.contains(&index) {
-                *answer = self.attempt(&units[index..=index]).await?.remove(0);
-            }
+        for index in refused {
+            answers[index] = self.attempt(&units[index..=index]).await?.remove(0);
         }
         Ok(())
     }
@@ -89,7 +92,7 @@ impl Client {
         let rulebook = self.worker.rulebook();
         let (mut calls, mut debts) = (Vec::new(), Vec::new());
         for (number, unit) in units.iter().enumerate() {
-            let call = self.prepare(unit, &rulebook).await;
+            let call = self.prepare(unit, &rulebook).await?;
             if self.session.transaction.is_none() {
                 let is_transaction = !matches!(call.expect, Expect::Replies(1));
                 debts.extend(self.debts(&rulebook, &unit.bytes, unit.target, number, is_transaction));
@@ -105,21 +108,26 @@ impl Client {
     }
 
     /// The unit as it is to be sent, with its writes rewritten where the user may do that.
-    async fn prepare(&mut self, unit: &Unit, rulebook: &Rulebook) -> Call {
-        let index = self.lanes.resolve(unit.target);
+    async fn prepare(&mut self, unit: &Unit, rulebook: &Rulebook) -> Result<Call, Hangup> {
         let (mut splice, mut count, mut writes) = (Splice::new(&unit.bytes), 0, false);
         for request in Request::all(&unit.bytes) {
-            let kind = Kind::of(&request);
-            let course = rulebook.consult(kind, &request, &self.lanes.node(index).capabilities);
+            let (kind, index) = (Kind::of(&request), self.lanes.resolve(unit.target));
+            let mut course = rulebook.consult(kind, &request, &self.lanes.node(index).capabilities);
             let verdict = match course {
                 Course::Rewrite(_, write) => self.verdict(index, write, &request).await,
                 _ => Verdict::Both,
             };
+            // A new view would give `Target::Lane` another meaning.
+            if verdict == Verdict::Missing && !matches!(unit.target, Target::Lane(_)) {
+                self.lanes.refresh().await?;
+                course =
+                    rulebook.consult(kind, &request, &self.lanes.node(self.lanes.resolve(unit.target)).capabilities);
+            }
             rulebook.apply(course, verdict, &request, &self.session.identity, &mut splice);
             (count, writes) = (count + 1, writes || kind != Kind::Read);
         }
         let bytes = splice.finish().1.map_or_else(|| unit.bytes.clone(), BytesMut::freeze);
-        Call { bytes, expect: Expect::Replies(count), target: unit.target, carrier: Carrier::Usual, writes }
+        Ok(Call { bytes, expect: Expect::Replies(count), target: unit.target, carrier: Carrier::Usual, writes })
     }
 
     async fn verdict(&mut self, index: usize, write: HashWrite, request: &Request<'_>) -> Verdict {
@@ -136,8 +144,8 @@ impl Client {
 }
 
 /// The units with a hash write that were refused, and that no later request on the same key has overtaken.
-fn refused_writes(units: &[Unit], answers: &[Answer]) -> HashSet<usize> {
-    let mut refused = HashSet::new();
+fn refused_writes(units: &[Unit], answers: &[Answer]) -> BTreeSet<usize> {
+    let mut refused = BTreeSet::new();
     if answers.iter().any(|answer| answer.has_error) {
         let mut overtaken = HashSet::new();
         for (index, (unit, answer)) in units.iter().zip(answers).enumerate().rev() {

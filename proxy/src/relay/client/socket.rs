@@ -60,6 +60,11 @@ impl Socket {
         self.write_within(bytes, self.limits.subscriber_buffer, "subscriber_buffer")
     }
 
+    /// A client that has not given its password gets little memory.
+    pub fn write_to_stranger(&mut self, bytes: Bytes) -> Result<(), Hangup> {
+        self.write_within(bytes, 1 << 20, "unauthenticated_buffer")
+    }
+
     fn write_within(&mut self, bytes: Bytes, limit: usize, setting: &'static str) -> Result<(), Hangup> {
         if self.outbox.len() + bytes.len() > limit {
             return Err(Hangup::OverLimit(setting));

@@ -126,9 +126,6 @@ impl Client {
             }
             Kind::Multi => "-ERR MULTI calls can not be nested\r\n".into(),
             Kind::Watch => "-ERR WATCH inside MULTI is not allowed\r\n".into(),
-            _ if transaction.queued.len() > self.worker.settings.limits.request_buffer => {
-                return Err(Hangup::OverLimit("request_buffer"));
-            }
             _ if fits_one_node && (kind.is_shareable() || kind == Kind::Unwatch) => {
                 transaction.queued.extend_from_slice(bytes);
                 QUEUED
@@ -150,7 +147,8 @@ impl Client {
                 .into();
         let (target, watched) = (self.lanes.target_of(&bytes), self.transaction_lane());
         let is_other_slot = matches!(target, Target::Slot(slot) if Some(slot) != self.session.watched_slot);
-        if is_other_slot && watched.is_some_and(|index| index != self.lanes.resolve(target)) {
+        let is_away_from_watch = is_other_slot && watched.is_some_and(|index| index != self.lanes.resolve(target));
+        if is_away_from_watch || !self.lanes.share_a_slot(&bytes) {
             self.unwatch().await?;
             return Ok(Answer::of(CROSSSLOT));
         }

@@ -20,19 +20,19 @@ const SLICE: Duration = Duration::from_millis(50);
 
 impl Client {
     pub(super) async fn wait(&mut self, request: &Request<'_>, bytes: &Bytes) -> Result<Answer, Hangup> {
-        let (lanes, goal) = (self.lanes.indexes(|lane| lane.written.is_some()), Goal::parse(request));
+        let (lanes, goal) = (self.lanes.indexes(|lane| !lane.written.is_empty()), Goal::parse(request));
         let Some(goal) = goal.filter(|_| !lanes.is_empty()) else {
             return self.call(Call::new(bytes.clone(), Target::Anywhere, Carrier::Blocking)).await;
         };
         lanes.iter().for_each(|&index| self.lanes[index].waits = true);
-        let links: Vec<_> = self.lanes.iter().filter_map(|lane| lane.written.clone()).collect();
+        let links: Vec<_> = self.lanes.iter().flat_map(|lane| lane.written.clone()).collect();
         let answers = self
             .attend(None, join_all(links.iter().map(|link| goal.pursue(link))))
             .await?
             .ok_or_else(Hangup::quietly)?;
-        for index in lanes {
-            // The error has told the client that nothing is known of those writes.
-            self.lanes[index].written.take_if(|link| link.has_failed());
+        // An error tells the client, once, that nothing is known of the writes on that link.
+        for (lost, _) in links.iter().zip(&answers).filter(|(_, answer)| answer.has_error) {
+            lanes.iter().for_each(|&index| self.lanes[index].written.retain(|link| !Rc::ptr_eq(link, lost)));
         }
         // Errors have no counts, and come first.
         Ok(answers
@@ -57,6 +57,10 @@ impl Goal {
         Some(Self { name, wanted: (0..numbers).map(|index| request.number(index)).collect::<Option<_>>()?, deadline })
     }
 
+    fn is_met(&self, answer: &Answer) -> bool {
+        counts(answer).iter().zip(&self.wanted).all(|(count, wanted)| count >= wanted)
+    }
+
     async fn pursue(&self, link: &Rc<Link>) -> Answer {
         if !link.is_private {
             link.retire();
@@ -67,7 +71,7 @@ impl Goal {
             let millis = left.min(SLICE).as_micros().div_ceil(1000).max(1) as u64;
             let answer =
                 link.send(Command::new(self.name).args(&self.wanted).arg(millis).to_bytes(), Expect::Replies(1)).await;
-            if left <= SLICE || counts(&answer).iter().zip(&self.wanted).all(|(count, wanted)| count >= wanted) {
+            if left <= SLICE || answer.has_error || self.is_met(&answer) {
                 return answer;
             }
         }
