@@ -64,10 +64,10 @@ pub async fn run(args: Args) -> Result<()> {
             }
         }
         info!("draining");
-        drop(offline);
         tokio::select! {
             _ = timeout(config.server.drain_timeout, relay.drain()) => {}
             _ = interrupts.recv() => {}
+            never = offline => match never {},
         }
         info!(clients_cut_off = METRICS.clients.get(), "stopped");
     };
@@ -86,7 +86,11 @@ async fn reload(file: &ConfigFile, current: &mut Config, relay: &mut Relay, offl
     (new.server, new.upstream) = (current.server.clone(), current.upstream.clone());
     relay.admit(&new.rules)?;
     if new.offline != current.offline {
-        *offline = start_offline(&new).await?;
+        // The old sources listen until the new ones do, so that no message falls between them.
+        *offline = tokio::select! {
+            started = start_offline(&new) => started?,
+            never = &mut *offline => match never {},
+        };
     }
     relay.reload(&new);
     *current = new;

@@ -30,9 +30,16 @@ impl Client {
             .attend(None, join_all(links.iter().map(|link| goal.pursue(link))))
             .await?
             .ok_or_else(Hangup::quietly)?;
-        // An error tells the client, once, that nothing is known of the writes on that link.
-        for (lost, _) in links.iter().zip(&answers).filter(|(_, answer)| answer.has_error) {
-            lanes.iter().for_each(|&index| self.lanes[index].written.retain(|link| !Rc::ptr_eq(link, lost)));
+        // An error tells the client, once, that nothing is known of the writes on that link. A shared link whose writes
+        // have arrived is let go too, once the client has moved on: its former clients would queue for it forever.
+        for (asked, answer) in links.iter().zip(&answers) {
+            for &index in &lanes {
+                let written = &mut self.lanes[index].written;
+                let has_moved_on = !asked.is_private && written.last().is_some_and(|last| last.is_private);
+                if answer.has_error || has_moved_on && goal.is_met(answer) {
+                    written.retain(|link| !Rc::ptr_eq(link, asked));
+                }
+            }
         }
         // Errors have no counts, and come first.
         Ok(answers
