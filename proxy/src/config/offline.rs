@@ -1,5 +1,6 @@
 //! The `[offline]` section.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -22,6 +23,17 @@ pub struct Offline {
     pub recheck: Option<Duration>,
 }
 
+impl Offline {
+    pub fn channels(&self) -> impl Iterator<Item = &str> {
+        self.channel.iter().chain(&self.online_channel).map(String::as_str)
+    }
+
+    /// The dbs to clean, given the upstream's.
+    pub fn dbs_or(&self, default: u32) -> BTreeSet<u32> {
+        self.dbs.as_deref().unwrap_or(&[default]).iter().copied().collect()
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct OfflineSection {
@@ -41,6 +53,16 @@ pub fn check(section: &Spanned<OfflineSection>, problems: &mut Problems<'_>) -> 
     let recheck = problems.duration("recheck", &section.recheck);
     if section.unlink.is_empty() {
         return problems.add(span, "unlink: name at least one template");
+    }
+    if section.dbs.as_ref().is_some_and(Vec::is_empty) {
+        return problems.add(span, "dbs: name at least one db, or leave it out for the upstream's");
+    }
+    let names =
+        [("channel", &section.channel), ("online_channel", &section.online_channel), ("stream", &section.stream)];
+    for (setting, name) in names {
+        if name.as_ref().is_some_and(|name| name.is_empty() || name.trim() != name) {
+            return problems.add(span, format!("{setting}: the name is empty, or starts or ends with a space"));
+        }
     }
     if section.channel.is_some() && section.channel == section.online_channel {
         return problems.add(span, "channel and online_channel are the same");
