@@ -1,0 +1,117 @@
+//! Moving up: on a server with field TTLs of its own, saved deadlines become native and the module can go.
+
+use lapse_tests::{Cluster, Flavor, Launch, Server, eventually};
+
+use crate::support::*;
+
+/// The installed servers that can take over from the one under test.
+fn destinations() -> impl Iterator<Item = Flavor> {
+    Flavor::ALL
+        .into_iter()
+        .filter(|flavor| module_owns_deadlines() && flavor.has_native_field_ttls() && flavor.is_installed())
+}
+
+/// `server` holds `state`, and still does once it has saved and restarted without the module.
+#[track_caller]
+fn assert_native(state: &Snapshot, server: &mut Server) {
+    eprintln!("on {}", server.launch.flavor.name());
+    state.assert_held_by(server);
+    let mut client = server.client();
+    client.must("SAVE");
+    if client.info_number("persistence", "aof_enabled") == 1 {
+        client.rewrite_aof();
+    }
+    server.launch.module = None;
+    server.restart();
+    state.assert_held_by(server);
+}
+
+#[test]
+fn by_an_rdb() {
+    for flavor in destinations() {
+        let (mut server, mut client) = start();
+        populate(&mut client);
+        let state = Snapshot::of(&server);
+        client.must("SAVE");
+        server.launch.flavor = flavor;
+        server.restart();
+        assert_native(&state, &mut server);
+    }
+}
+
+#[test]
+fn by_an_aof_whose_tail_changes_the_deadlines_of_its_preamble() {
+    for flavor in destinations() {
+        let (mut server, mut client) = connect(&with_aof(Launch::with_module()));
+        populate(&mut client);
+        client.rewrite_aof();
+        client.transaction(&["HSET large field:1 2", "HPERSIST h FIELDS 1 b", "RENAME whole renamed"]);
+        client.must("HINCRBYFLOAT large field:2 0.5");
+        client.must("LAPSE.HSET new field:100000000,key:100000000 a 1");
+        let state = Snapshot::of(&server);
+        server.launch.flavor = flavor;
+        server.restart();
+        assert_native(&state, &mut server);
+    }
+}
+
+#[test]
+fn deadlines_that_pass_during_the_upgrade_take_only_their_own_fields() {
+    for flavor in destinations() {
+        let mut server = ahead_of_deadline(|deadline| {
+            let (mut server, mut client) = connect(&with_aof(Launch::with_module()));
+            client.must(format!("HSETEX h PXAT {deadline} FIELDS 3 expired 1 persisted 1 overwritten 1"));
+            client.rewrite_aof();
+            client.transaction(&["HPERSIST h FIELDS 1 persisted", "HSET h overwritten 2"]);
+            server.process.kill();
+            server
+        });
+        server.launch.flavor = flavor;
+        server.restart();
+        let deadlines = server.client().run("HPEXPIRETIME h FIELDS 3 expired persisted overwritten");
+        assert_eq!(deadlines.ints(), [NO_FIELD, NO_TTL, NO_TTL], "on {}", flavor.name());
+    }
+}
+
+#[test]
+fn by_a_full_sync_and_a_promotion() {
+    for flavor in destinations() {
+        for load in ["disabled", "swapdb"] {
+            eprintln!("repl-diskless-load {load}");
+            let (primary, mut client) = start();
+            populate(&mut client);
+            let mut replica = Launch::of(flavor).module("").set(format!("repl-diskless-load {load}")).start();
+            replica.follow(&primary);
+            client.transaction(&[
+                "HSET large field:1 2",
+                "HINCRBYFLOAT large field:2 0.5",
+                "HEXPIRE plain 100000 FIELDS 1 a",
+            ]);
+            replica.catch_up_with(&primary);
+            replica.client().must("REPLICAOF NO ONE");
+            assert_native(&Snapshot::of(&primary), &mut replica);
+        }
+    }
+}
+
+#[test]
+fn by_restarting_a_cluster_node() {
+    let upgrade = |flavor| {
+        let mut cluster = Cluster::start(&with_aof(Launch::with_module()), 1, false);
+        let node = &mut cluster.nodes[0];
+        let mut client = node.client();
+        ["h", "g", "changed"].into_iter().for_each(|key| client.seed(key));
+        client.rewrite_aof();
+        client.must("HSET changed b 3");
+        let state = Snapshot::of(node);
+        for module in [Some(String::new()), None] {
+            (node.launch.flavor, node.launch.module) = (flavor, module);
+            node.restart();
+            eventually("the cluster is up", || !node.client().run("EXISTS h").is_error());
+            state.assert_held_by(node);
+            node.client().rewrite_aof();
+        }
+    };
+    // Each start of a cluster node takes two seconds of waiting.
+    std::thread::scope(|scope| destinations().for_each(|flavor| drop(scope.spawn(move || upgrade(flavor)))));
+}
