@@ -6,6 +6,7 @@ use bytes::Bytes;
 use serde::Serialize;
 
 use crate::config::Offline;
+use crate::offline::is_own_key;
 use crate::ops::data::{Deadline, Key};
 use crate::rules::{Matcher, Mode, Pattern, Rule, RuleSet, Template};
 
@@ -61,7 +62,7 @@ impl<'a> Planner<'a> {
 
     pub fn claim(&mut self, key: &[u8]) -> Option<Claim<'a>> {
         let stream = self.offline.and_then(|offline| offline.stream.as_ref());
-        if key.starts_with(b"lapse:{offline}:") || stream.is_some_and(|stream| stream.as_bytes() == key) {
+        if is_own_key(key) || stream.is_some_and(|stream| stream.as_bytes() == key) {
             return None;
         }
         let mut templates = self.offline.iter().filter(|_| !self.offline_ids.is_empty()).flat_map(|each| &each.unlink);

@@ -118,6 +118,10 @@ impl fmt::Display for Report {
         }
         self.kept.show(f, "Not unlinked")?;
         writeln!(f)?;
+        let unlinked = self.changes.values().filter(|change| change.action == Action::Unlink && !change.observed);
+        if let bytes @ 1.. = unlinked.map(|change| change.bytes).sum() {
+            writeln!(f, "Unlinking {} about {}.", if self.applied { "freed" } else { "would free" }, size(bytes))?;
+        }
         if self.changes.values().any(|change| change.observed) {
             writeln!(f, "An action in parentheses is only counted: its rule is in observe mode.")?;
         }

@@ -130,7 +130,7 @@ impl Unlinker {
                 continue;
             };
             let reason = match setback {
-                Setback::Written => "it kept being written",
+                Setback::Written => "it kept changing, by writes or by fields that expire",
                 Setback::Full => "the server is out of memory",
                 Setback::Redirected(_) => "its slot kept moving",
             };

@@ -9,10 +9,14 @@ use crate::ops::journal::{PersistedField, Record, checksum};
 use crate::ops::output::counted;
 use crate::resp::{Command, Reply, ReplyExt};
 
+/// MIGRATE carries the time that is left, so a key's deadline shifts by its transit and by the difference of two clocks.
+const MIGRATION_DRIFT: Deadline = 10_000;
+
 pub async fn of_keys(store: &mut Store, records: &[Record], report: &mut Report) -> Result<()> {
     let changes: Vec<_> = records.iter().filter_map(key_change).collect();
     let (features, clock) = (store.features, store.clock);
     let look = |(key, ..): &(&Bytes, _, _)| [Command::new("TYPE").key(key), features.ask_deadline(key)];
+    let drift = if store.fleet.topology().is_cluster() { MIGRATION_DRIFT } else { 0 };
     let asked = clock.earliest();
     let replies = store.run(&changes.iter().flat_map(look).collect::<Vec<_>>()).await?;
     let mut commands = Vec::new();
@@ -21,7 +25,7 @@ pub async fn of_keys(store: &mut Store, records: &[Record], report: &mut Report)
         // 6.2 tells only the time that is left, as of some moment in the round trip.
         let slack = if features.expire_conditions { 0 } else { now - asked };
         match (was_added, current) {
-            (true, Some(current)) if (recorded..=recorded + slack).contains(&current) => {
+            (true, Some(current)) if (recorded - drift..=recorded + drift + slack).contains(&current) => {
                 commands.push(Command::new("PERSIST").key(key));
                 report.ttls_removed.keys += 1;
             }

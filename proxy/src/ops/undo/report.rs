@@ -21,6 +21,8 @@ pub struct Report {
     pub left_without_ttl: Tally,
     /// Restored without their deadlines, on a server that has no field TTLs.
     pub field_ttls_dropped: u64,
+    /// Restored into a key that was written again, and whose new TTL will take them along.
+    pub expiring: Listing,
     /// Unlinked by the sweep, and by now past a deadline that they already had.
     pub expired: Listing,
     /// Gone by a TTL that the sweep added.
@@ -49,6 +51,7 @@ impl fmt::Display for Report {
             true => writeln!(f, "Nothing was changed.")?,
             false => writeln!(f, "{}", table(&["", ">KEYS", ">FIELDS"], rows))?,
         }
+        self.expiring.show(f, "Restored into a key that has been given a TTL since; PERSIST it to keep them")?;
         self.expired.show(f, "Expired since, by a TTL from before the sweep, and not restored")?;
         self.lost.show(f, "Expired since, by a TTL that the sweep added; only a backup has these")?;
         writeln!(f)?;

@@ -21,6 +21,8 @@ pub struct Restorer {
 struct Progress {
     restored: u64,
     expired: u64,
+    /// Whether the key was written again, and has a TTL that ends before the one that was saved.
+    expires_sooner: bool,
 }
 
 struct Chunk<'r> {
@@ -40,9 +42,11 @@ impl Restorer {
         let commands: Vec<_> = chunks.iter().flat_map(|chunk| chunk.commands(features)).collect();
         let (mut replies, mut expiries) = (store.run(&commands).await?.into_iter(), Vec::new());
         for chunk in chunks {
-            let is_new = replies.next() == Some(Reply::Integer(0));
+            let current = replies.next().expect("every command has its reply");
             let mut progress = self.unfinished.remove(chunk.key).unwrap_or_default();
             progress.expired += chunk.expired;
+            let current_deadline = features.read_deadline(&current, &store.clock)?;
+            progress.expires_sooner |= current_deadline.is_some_and(|it| chunk.deadline.is_none_or(|saved| it < saved));
             for (field, reply) in chunk.live.iter().zip(replies.by_ref()) {
                 if reply != Reply::Integer(1) {
                     report.left_as_is.fields += 1;
@@ -60,7 +64,7 @@ impl Restorer {
                 }
             }
             // A key that was written again has a life of its own.
-            if let Some(deadline) = chunk.deadline.filter(|_| is_new && !chunk.live.is_empty()) {
+            if let Some(deadline) = chunk.deadline.filter(|_| current == Reply::Integer(-2) && !chunk.live.is_empty()) {
                 expiries.push(Command::new("PEXPIREAT").key(chunk.key).arg(deadline));
             }
             if chunk.is_first {
@@ -78,6 +82,9 @@ impl Progress {
         if self.expired > 0 {
             report.expired.add(key, counted(self.expired, "field"));
         }
+        if self.restored > 0 && self.expires_sooner {
+            report.expiring.add(key, counted(self.restored, "field"));
+        }
         report.restored.keys += u64::from(self.restored > 0);
         report.left_as_is.keys += u64::from(self.restored + self.expired == 0);
     }
@@ -91,7 +98,7 @@ impl<'r> Chunk<'r> {
         Some(Self { key, deadline: *deadline, is_first: *is_first, expired: (fields.len() - live.len()) as u64, live })
     }
 
-    /// EXISTS, then for each live field a write that answers 1 unless the field exists.
+    /// Asks for the key's deadline, then makes for each live field a write that answers 1 unless the field exists.
     fn commands(&self, features: Features) -> impl Iterator<Item = Command> {
         let write = move |field: &&Field| match field.deadline.filter(|_| features.hsetex) {
             Some(deadline) => {
@@ -100,7 +107,7 @@ impl<'r> Chunk<'r> {
             }
             None => Command::new("HSETNX").key(self.key).arg(&field.name).arg(&field.value),
         };
-        [Command::new("EXISTS").key(self.key)].into_iter().chain(self.live.iter().map(write))
+        [features.ask_deadline(self.key)].into_iter().chain(self.live.iter().map(write))
     }
 }
 
