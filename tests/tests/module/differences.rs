@@ -1,6 +1,6 @@
 //! What docs/commands.md lists as different from Redis 8, where no other topic shows it on the way.
 
-use lapse_tests::{Flavor, Launch, args};
+use lapse_tests::{Flavor, Launch, args, unix_ms};
 
 use crate::support::*;
 
@@ -84,4 +84,30 @@ fn memory_usage_and_the_encoding_are_those_of_a_plain_hash() {
     for question in ["MEMORY USAGE", "OBJECT ENCODING"] {
         assert_eq!(client.must(format!("{question} h")), client.must(format!("{question} g")));
     }
+}
+
+#[test]
+fn an_hset_on_a_writable_replica_leaves_the_primarys_deadline() {
+    let (primary, mut client) = start();
+    client.seed("h");
+    let replica = Launch::with_module().set("replica-read-only no").start();
+    replica.follow(&primary);
+    let mut writer = replica.client();
+    writer.must("HSET h b 3");
+    writer.must("REPLICAOF NO ONE");
+    assert_eq!(writer.deadline("h", "b"), if module_owns_deadlines() { FAR } else { NO_TTL });
+}
+
+/// As with that server's own EXPIRE, since a replay runs the script again.
+#[test]
+fn a_relative_ttl_in_a_verbatim_script_starts_again_in_a_replay() {
+    only_if!(host() == Flavor::Redis62);
+    let (mut server, mut client) = connect(&with_aof(Launch::with_module()).set("lua-replicate-commands no"));
+    assert_eq!(client.scripted("HSETEX h EX 1000 FIELDS 1 relative 1"), 1);
+    assert_eq!(client.scripted(&format!("HSETEX h PXAT {FAR} FIELDS 1 absolute 1")), 1);
+    let at_first = client.deadline("h", "relative");
+    sleep_past(unix_ms());
+    server.restart();
+    assert!(server.client().deadline("h", "relative") > at_first);
+    assert_eq!(server.client().deadline("h", "absolute"), FAR);
 }

@@ -3,8 +3,10 @@
 //! The fixtures hold what [`populate`] writes, from Redis 6.2 so that every server can read them. Never regenerate
 //! them: a new format gets new ones.
 
+use std::process::Command;
+
 use bstr::ByteSlice;
-use lapse_tests::Launch;
+use lapse_tests::{Launch, Outcome};
 
 use crate::support::*;
 
@@ -83,4 +85,13 @@ fn a_damaged_record_never_crashes_the_server() {
         let log = start_on(&Launch::with_module(), &[(DUMP, &rdb)]).err().expect("the checksum is wrong");
         assert!(!log.contains("BUG REPORT") && !log.contains("panicked"), "byte {at}:\n{log}");
     }
+}
+
+#[test]
+fn the_servers_own_checker_accepts_a_dump_with_the_record() {
+    let (server, mut client) = start();
+    populate(&mut client);
+    client.must("SAVE");
+    let report = Outcome::of(Command::new(host().program("check-rdb")).arg(server.folder().join(DUMP))).success();
+    assert!(report.contains("RDB looks OK"), "{report}");
 }

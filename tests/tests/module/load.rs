@@ -170,3 +170,19 @@ fn dead_fields_go_before_live_data_is_evicted_or_writes_are_refused() {
         assert_eq!(client.info_number("stats", "evicted_keys"), 0, "{policy}");
     }
 }
+
+#[test]
+fn one_command_takes_a_hundred_thousand_fields() {
+    const COUNT: usize = 100_000;
+    let (primary, mut client) = start();
+    let replica = replica_of(&primary);
+    let fields: Vec<_> = (0..COUNT).map(|number| number.to_string().into_bytes()).collect();
+    let pairs = fields.iter().flat_map(|field| [field.clone(), field.clone()]).collect();
+    assert_eq!(client.call(&[args!["HSETEX", "h", "PXAT", FAR, "FIELDS", COUNT], pairs].concat()), 1);
+    replica.catch_up_with(&primary);
+    let deadlines = replica.client().call(&[args!["HPEXPIRETIME", "h", "FIELDS", COUNT], fields.clone()].concat());
+    assert!(deadlines.ints() == vec![FAR; COUNT]);
+    let values = client.call(&[args!["HGETDEL", "h", "FIELDS", COUNT], fields.clone()].concat());
+    assert!(values.items().iter().map(|value| value.bytes()).eq(&fields));
+    assert_eq!(client.run("DBSIZE"), 0);
+}

@@ -149,3 +149,16 @@ fn acls_still_bind_it() {
     }
     assert_eq!(receiver.run("DBSIZE"), 0);
 }
+
+#[test]
+fn a_target_user_needs_the_keys_that_carry_the_deadlines() {
+    only_if!(module_owns_deadlines());
+    let ((_source, mut client), (target, mut receiver)) = (start(), start());
+    client.seed("h");
+    receiver.must("ACL SETUSER mover on >secret ~h +@all");
+    assert!(migrate(&mut client, &target, "AUTH2 mover secret KEYS h").error().contains("NOPERM"));
+    assert_eq!((client.deadline("h", "b"), receiver.run("DBSIZE").int()), (FAR, 0));
+    receiver.must("ACL SETUSER mover ~lapse-ttl:*");
+    assert_eq!(migrate(&mut client, &target, "AUTH2 mover secret KEYS h"), "OK");
+    assert_eq!(receiver.deadline("h", "b"), FAR);
+}

@@ -142,19 +142,24 @@ fn a_write_that_never_ran_clears_nothing() {
 
 #[test]
 fn writes_that_never_run_take_bounded_memory_and_cost_no_value() {
+    const LIMIT: i64 = 136 << 20;
     let (server, mut client) = start();
     client.seed("h");
     let mut patient = server.client();
     patient.must("MULTI");
     patient.must("HSET h b 3");
     let before = client.info_number("memory", "used_memory");
-    // Queued together, the commands lie at 100,000 different addresses and name 100 MB of fields.
-    let writes = (0..100_000).map(|number| args!["HSET", "h", format!("{number:01000}"), 1]);
-    client.pipeline([args!["MULTI"]].into_iter().chain(writes).chain([args!["DISCARD"]]));
-    let kept = client.info_number("memory", "used_memory") - before;
-    assert!(kept < 40 << 20, "{kept} bytes are still held");
+    let held = |client: &mut Client| client.info_number("memory", "used_memory") - before;
+    // Queued together, the commands lie at different addresses, and name 200 MB of fields.
+    client.must("MULTI");
+    for _ in 0..200 {
+        client.call(&args!["HSET", "h", vec![0; 1 << 20], 1]);
+    }
+    client.must("DISCARD");
+    assert!(held(&mut client) < LIMIT, "{} bytes are held", held(&mut client));
     patient.must("EXEC");
     assert_eq!(client.deadline("h", "b"), NO_TTL);
+    eventually("it all comes back, now that no command waits", || held(&mut client) < 8 << 20);
 }
 
 #[test]

@@ -279,3 +279,23 @@ fn writes_during_the_first_full_sync_reach_the_replica() {
     replica.catch_up_with(&primary);
     Snapshot::of(&primary).assert_held_by(&replica);
 }
+
+#[test]
+fn a_replica_keeps_the_deadlines_of_a_key_that_only_seems_expired() {
+    let (primary, replica, _nobody) = ahead_of_deadline(|deadline| {
+        let (primary, mut client) = start();
+        let replica = replica_of(&primary);
+        client.seed("h");
+        client.must(format!("PEXPIREAT h {deadline}"));
+        replica.catch_up_with(&primary);
+        let nobody = cut_off(&replica);
+        client.must("PERSIST h");
+        (primary, replica, nobody)
+    });
+    let mut reader = replica.client();
+    assert_eq!(reader.deadline("h", "b"), NO_FIELD);
+    assert_eq!(reader.run("HGET h b"), Reply::Nil);
+    replica.follow(&primary);
+    assert_eq!(full_syncs(&primary), 1);
+    assert_eq!(reader.deadline("h", "b"), FAR);
+}

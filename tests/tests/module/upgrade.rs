@@ -1,6 +1,6 @@
 //! Moving up: on a server with field TTLs of its own, saved deadlines become native and the module can go.
 
-use lapse_tests::{Cluster, Flavor, Launch, Server, eventually};
+use lapse_tests::{Cluster, Flavor, Launch, Server, args, eventually, unix_ms};
 
 use crate::support::*;
 
@@ -9,6 +9,11 @@ fn destinations() -> impl Iterator<Item = Flavor> {
     Flavor::ALL
         .into_iter()
         .filter(|flavor| module_owns_deadlines() && flavor.has_native_field_ttls() && flavor.is_installed())
+}
+
+/// For tests that mostly wait, as a cluster node does for two seconds after each start.
+fn for_each_destination_at_once(test: impl Fn(Flavor) + Copy + Send) {
+    std::thread::scope(|scope| destinations().for_each(|flavor| drop(scope.spawn(move || test(flavor)))));
 }
 
 /// `server` holds `state`, and still does once it has saved and restarted without the module.
@@ -112,6 +117,32 @@ fn by_restarting_a_cluster_node() {
             node.client().rewrite_aof();
         }
     };
-    // Each start of a cluster node takes two seconds of waiting.
-    std::thread::scope(|scope| destinations().for_each(|flavor| drop(scope.spawn(move || upgrade(flavor)))));
+    for_each_destination_at_once(upgrade);
+}
+
+/// The timer works through keys of many slots at once, and a newer replica files each key by its slot.
+#[test]
+fn by_a_cluster_replica() {
+    let upgrade = |flavor| {
+        let cluster = Cluster::start(&Launch::with_module(), 1, false);
+        let (primary, replica) = (&cluster.nodes[0], Launch::of(flavor).module("").set("cluster-enabled yes").start());
+        let (mut client, mut follower) = (primary.client(), replica.client());
+        (0..20).for_each(|number| client.seed(&format!("h{number}")));
+        follower.must(format!("CLUSTER MEET 127.0.0.1 {}", primary.port()));
+        let replicate = format!("CLUSTER REPLICATE {}", Cluster::id_of(primary));
+        eventually("the replica knows its primary", || !follower.run(&replicate).is_error());
+        replica.catch_up_with(primary);
+        follower.must("DEBUG SET-ACTIVE-EXPIRE 0");
+
+        let deadline = unix_ms() + 50;
+        client.pipeline((0..20).map(|number| args!["HPEXPIREAT", format!("h{number}"), deadline, "FIELDS", 1, "a"]));
+        client.must("HINCRBYFLOAT h0 b 0.5");
+        eventually("the timer is done", || client.stat("fields") == 20);
+        replica.catch_up_with(primary);
+        follower.must("READONLY");
+        eventually("the replica serves", || !follower.run("EXISTS h0").is_error());
+        assert_eq!(follower.pipeline((0..20).map(|number| args!["HLEN", format!("h{number}")])), [1; 20]);
+        Snapshot::of(primary).assert_held_by(&replica);
+    };
+    for_each_destination_at_once(upgrade);
 }

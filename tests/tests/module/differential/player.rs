@@ -72,6 +72,10 @@ impl Player {
             self.client.call(&[&args!["HDEL", key], fields].concat());
             return;
         }
+        if matches!(self.expiry, Expiry::Racing) && fields.len() == 4 {
+            // Now and then the key's own TTL joins the race.
+            self.client.call(&args!["PEXPIRE", key, 1]);
+        }
         let mut fields = fields.to_vec();
         fields.sort();
         fields.dedup();
