@@ -8,6 +8,7 @@ use std::cell::{Cell, RefCell};
 use foldhash::HashMap;
 
 use crate::host::{Ctx, Value};
+use crate::running;
 use crate::state::Scope;
 
 const HAS_MODULE_CATEGORIES: u32 = 0x07_02_00;
@@ -26,8 +27,13 @@ const UNKNOWN_USER: Rights = Rights { read: true, write: true, migrate: false };
 #[derive(Default)]
 pub struct Acl {
     needed: bool,
+    /// The commands of a pipeline come from one client.
+    last_client: Cell<Option<(u64, Rights)>>,
     by_client: RefCell<HashMap<u64, Rights>>,
     by_user: RefCell<HashMap<Vec<u8>, Rights>>,
+    /// What every user may do, and what the running script's may.
+    least: Cell<Option<Rights>>,
+    script: Cell<Option<Rights>>,
     /// A change may be waiting in a transaction, and will not pass the filter again.
     unsettled: Cell<bool>,
 }
@@ -41,26 +47,41 @@ impl Acl {
         if !self.needed || scope.flags.replaying() {
             return UNKNOWN_USER;
         }
+        match self.last_client.get() {
+            Some((client, rights)) if client == scope.ctx.client_id() => rights,
+            _ => self.look_up(scope),
+        }
+    }
+
+    #[inline(never)]
+    fn look_up(&self, scope: &Scope) -> Rights {
         if self.unsettled.get() {
             self.forget(true);
         }
-        // Every script runs in the same client.
+        let ctx = scope.ctx;
+        // Every script runs in the same client, which is therefore never remembered.
         if scope.flags.in_script() {
-            return self.of_user(scope.ctx);
+            return if ctx.calls_as_user() { self.of_client(ctx) } else { self.of_script(ctx) };
         }
-        let client = scope.ctx.client_id();
+        if self.unsettled.get() {
+            return self.of_client(ctx);
+        }
+        let client = ctx.client_id();
         let known = self.by_client.borrow().get(&client).copied();
-        known.unwrap_or_else(|| {
-            let rights = self.of_user(scope.ctx);
-            self.by_client.borrow_mut().insert(client, rights);
-            rights
-        })
+        let rights = known.unwrap_or_else(|| self.of_client(ctx));
+        self.by_client.borrow_mut().insert(client, rights);
+        self.last_client.set(Some((client, rights)));
+        rights
     }
 
     /// A command is about to change who a client is, or with `rules` what a user may do.
     pub fn changing(&self, rules: bool, maybe_queued: bool) {
         self.forget(rules);
         self.unsettled.set(self.unsettled.get() || maybe_queued);
+    }
+
+    pub fn script_may_start(&self) {
+        self.script.set(None);
     }
 
     /// Called now and then, which also drops the clients that have left.
@@ -70,18 +91,48 @@ impl Acl {
     }
 
     fn forget(&self, rules: bool) {
+        self.last_client.set(None);
         self.by_client.borrow_mut().clear();
+        self.script.set(None);
         if rules {
+            self.least.set(None);
             self.by_user.borrow_mut().clear();
         }
     }
 
-    fn of_user(&self, ctx: &Ctx) -> Rights {
-        let Some(user) = ctx.user_name() else { return UNKNOWN_USER };
-        let known = self.by_user.borrow().get(user.bytes()).copied();
+    fn of_client(&self, ctx: &Ctx) -> Rights {
+        ctx.user_name().map_or(UNKNOWN_USER, |user| self.of_user(ctx, user.bytes()))
+    }
+
+    /// Redis 6.2 does not say who runs a script. That is looked into only if it matters.
+    fn of_script(&self, ctx: &Ctx) -> Rights {
+        let least = self.least.get().unwrap_or_else(|| self.of_every_user(ctx));
+        self.least.set(Some(least));
+        if least.read && least.write {
+            return least;
+        }
+        let caller = || running::client_property(ctx, &["eval", "evalsha", "exec"], "user");
+        let rights = self.script.get().or_else(|| Some(self.of_user(ctx, &caller()?))).unwrap_or(least);
+        self.script.set(Some(rights));
+        rights
+    }
+
+    fn of_every_user(&self, ctx: &Ctx) -> Rights {
+        let Ok(users) = ctx.ask(c"acl", &[b"users"]) else { return UNKNOWN_USER };
+        let all: Vec<_> =
+            elements(&users.value()).iter().filter_map(text).map(|user| self.of_user(ctx, user)).collect();
+        Rights {
+            read: all.iter().all(|rights| rights.read),
+            write: all.iter().all(|rights| rights.write),
+            migrate: all.iter().all(|rights| rights.migrate),
+        }
+    }
+
+    fn of_user(&self, ctx: &Ctx, user: &[u8]) -> Rights {
+        let known = self.by_user.borrow().get(user).copied();
         known.unwrap_or_else(|| {
-            let rights = ctx.ask(c"acl", &[b"getuser", user.bytes()]).map_or(UNKNOWN_USER, |user| judge(&user.value()));
-            self.by_user.borrow_mut().insert(user.bytes().to_vec(), rights);
+            let rights = ctx.ask(c"acl", &[b"getuser", user]).map_or(UNKNOWN_USER, |user| judge(&user.value()));
+            self.by_user.borrow_mut().insert(user.to_vec(), rights);
             rights
         })
     }

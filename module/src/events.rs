@@ -34,6 +34,12 @@ impl Event {
 }
 
 impl Scope<'_> {
+    /// Whether anybody may be listening for changes to fields.
+    pub fn has_listeners(&self) -> bool {
+        let lapse = self.lapse;
+        lapse.other_modules.get() || lapse.settings.get().publishes_subkeys() || self.ctx.publishes(EventClass::Hash)
+    }
+
     /// Fires an event, unless nobody can be listening: that saves a tenth of a write's time. No key may be open.
     pub fn announce(&self, event: Event, key: &Str) {
         let (class, name) = event.describe();

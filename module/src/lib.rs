@@ -22,6 +22,7 @@ mod names;
 mod persist;
 mod propagate;
 mod replicas;
+mod running;
 mod settings;
 mod startup;
 mod state;

@@ -64,7 +64,7 @@ impl<'a> Request<'a> {
 
 pub fn redirect(lapse: &Lapse, ctx: &Ctx, command: &mut Pending) {
     let args: Vec<&Str> = command.args(1).collect();
-    let has_deadlines = |key: &&Str| lapse.index.borrow().holders(key.bytes()).next().is_some();
+    let has_deadlines = |key: &&Str| lapse.index.borrow().holds(key.bytes());
     let needed = |request: Request| lapse.waiting.borrow().any() || request.keys.iter().any(has_deadlines);
     if Request::parse(&args).is_some_and(needed) {
         command.replace(0, ctx.string(COMMAND.name.to_bytes()));

@@ -41,8 +41,10 @@ impl Names {
     }
 }
 
-impl<'a> Extend<&'a [u8]> for Names {
-    fn extend<I: IntoIterator<Item = &'a [u8]>>(&mut self, names: I) {
-        names.into_iter().for_each(|name| self.push(name));
+impl<'a> FromIterator<&'a [u8]> for Names {
+    fn from_iter<I: IntoIterator<Item = &'a [u8]>>(names: I) -> Self {
+        let mut list = Self::default();
+        names.into_iter().for_each(|name| list.push(name));
+        list
     }
 }

@@ -18,6 +18,8 @@ use crate::settings::Settings;
 /// The server re-enters the module, so no borrow of these cells may span a call that `host` says can do that.
 #[derive(Default)]
 pub struct Lapse {
+    /// The server's, as 0x00MMmmpp.
+    pub version: u32,
     /// The server has field TTLs of its own.
     pub native: bool,
     /// Another module is loaded. It may be listening to events, and may change hashes without firing any.
@@ -45,6 +47,7 @@ pub struct Lapse {
 impl Lapse {
     pub fn new(ctx: &Ctx, settings: Settings) -> Self {
         Self {
+            version: ctx.version(),
             native: ctx.has_command(c"hpexpireat"),
             settings: settings.into(),
             acl: Acl::new(ctx),

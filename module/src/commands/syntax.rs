@@ -43,11 +43,16 @@ impl Time {
 
 /// An integer as Redis spells one: no `+`, no spaces, no leading zeros.
 pub fn integer(text: &[u8]) -> Option<i64> {
-    match text {
-        b"0" => Some(0),
-        [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..] => str::from_utf8(text).ok()?.parse().ok(),
-        _ => None,
-    }
+    let (sign, digits) = match text {
+        b"0" => return Some(0),
+        [b'1'..=b'9', ..] => (1, text),
+        [b'-', b'1'..=b'9', ..] => (-1, &text[1..]),
+        _ => return None,
+    };
+    // Nineteen digits hold every i64, and cannot overflow a u64.
+    let add = |sum: u64, digit: &u8| digit.is_ascii_digit().then(|| sum * 10 + u64::from(digit - b'0'));
+    let magnitude = Some(digits).filter(|digits| digits.len() <= 19)?.iter().try_fold(0, add)?;
+    i64::try_from(sign * i128::from(magnitude)).ok()
 }
 
 pub fn not_an_integer() -> Error {

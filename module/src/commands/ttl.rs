@@ -14,24 +14,25 @@ pub struct Ttl {
 impl Ttl {
     pub fn parse(text: &[u8], now: Millis) -> Result<Self, Error> {
         let mut ttl = Self::default();
-        if text.split(|&byte| byte == b',').all(|term| ttl.add(term, now).is_some()) {
+        // No integer has a comma, so the usual single term needs no search for one.
+        if ttl.add(text, now).is_some() || text.split(|&byte| byte == b',').all(|term| ttl.add(term, now).is_some()) {
             return Ok(ttl);
         }
         Err(Error::new("ERR invalid ttl: expected field:MS or field-nx:MS, key:MS or key-nx:MS, or one of each"))
     }
 
     fn add(&mut self, term: &[u8], now: Millis) -> Option<()> {
-        let (name, count) = term.split_at(term.iter().position(|&byte| byte == b':')?);
-        let count = Millis::try_from(integer(&count[1..])?).ok().filter(|&count| count > 0)?;
-        let deadline = Some(now + count).filter(|&deadline| deadline <= MAX_DEADLINE)?;
-        let (slot, retime) = match name {
-            b"field" => (&mut self.fields, Retime::AtLeast(deadline)),
-            b"field-nx" => (&mut self.fields, Retime::IfNone(deadline)),
-            b"key" => (&mut self.key, Retime::AtLeast(deadline)),
-            b"key-nx" => (&mut self.key, Retime::IfNone(deadline)),
-            _ => return None,
+        let (slot, rest) = match term.strip_prefix(b"field") {
+            Some(rest) => (&mut self.fields, rest),
+            None => (&mut self.key, term.strip_prefix(b"key")?),
         };
-        slot.replace(retime).is_none().then_some(())
+        let (retime, count): (fn(Millis) -> Retime, _) = match rest.strip_prefix(b":") {
+            Some(count) => (Retime::AtLeast, count),
+            None => (Retime::IfNone, rest.strip_prefix(b"-nx:")?),
+        };
+        let count = Millis::try_from(integer(count)?).ok().filter(|&count| count > 0)?;
+        let deadline = Some(now + count).filter(|&deadline| deadline <= MAX_DEADLINE)?;
+        slot.replace(retime(deadline)).is_none().then_some(())
     }
 }
 

@@ -37,7 +37,7 @@ impl Audit {
 
     /// Checks a few keys, and begins an urgent pass if one of them is gone.
     pub fn sample(&self, scope: &Scope) {
-        if !scope.flags.cluster() || scope.ctx.version() >= ANNOUNCES_PURGES || self.is_urgent() {
+        if !scope.flags.cluster() || scope.lapse.version >= ANNOUNCES_PURGES || self.is_urgent() {
             return;
         }
         if self.left.get() == 0 {

@@ -32,6 +32,8 @@ pub struct Timer {
     /// The timer that is set, and for when.
     armed: Cell<Option<(TimerId, Millis)>>,
     pace: Pace,
+    /// There was no `maxmemory` at the last cron, and no CONFIG since.
+    unlimited_memory: Cell<bool>,
     shrinking: RefCell<VecDeque<Shrinking>>,
     audit: Audit,
 }
@@ -45,8 +47,8 @@ struct Shrinking {
 }
 
 impl Timer {
-    pub fn note_command(&self) {
-        self.pace.note_command();
+    pub fn config_changing(&self) {
+        self.unlimited_memory.set(false);
     }
 
     pub fn wake_now(&self, ctx: &Ctx) {
@@ -119,6 +121,7 @@ pub fn tick(scope: &Scope) {
 
 /// Notices what no command reports: a deadline coming near, a promotion, the end of a pause, a lost cluster slot.
 pub fn cron(scope: &Scope) {
+    scope.lapse.timer.unlimited_memory.set(scope.ctx.memory_ratio() == 0.0);
     chores::run(scope);
     if scope.expires_actively() {
         scope.lapse.timer.audit.sample(scope);
@@ -131,10 +134,18 @@ fn schedule(scope: &Scope) {
     scope.expect(Some(earliest));
 }
 
+pub fn before_command(lapse: &Lapse, ctx: &Ctx) {
+    lapse.timer.pace.note_command();
+    if !lapse.timer.unlimited_memory.get() {
+        make_room(lapse, ctx);
+    }
+}
+
 /// Deletes due fields, before the command that is in the filter evicts live keys or is refused for their sake.
-pub fn make_room(lapse: &Lapse, ctx: &Ctx) {
-    if ctx.memory_ratio() >= FULL
-        && passive::now_if_any_due(lapse, ctx).is_some()
+#[inline(never)]
+fn make_room(lapse: &Lapse, ctx: &Ctx) {
+    if passive::now_if_any_due(lapse, ctx).is_some()
+        && ctx.memory_ratio() >= FULL
         && lapse.scope(ctx).expires_actively()
     {
         ctx.in_command(|ctx| {

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::{expire_batch, expire_step, for_a_while};
 use crate::hash::{Hash, Indexed};
-use crate::host::{Ctx, KeyKind, OwnedStr, Pending, Str};
+use crate::host::{Ctx, KeyKind, OwnedStr, Pending, Str, is_surely_future};
 use crate::index::{Db, Millis, NEVER};
 use crate::state::{Lapse, Scope};
 
@@ -32,7 +32,10 @@ pub type Dbs = SmallVec<[Db; 2]>;
 
 /// The time, if any field may be due.
 pub fn now_if_any_due(lapse: &Lapse, ctx: &Ctx) -> Option<Millis> {
-    let earliest = Some(lapse.index.borrow().earliest()).filter(|&earliest| earliest != NEVER)?;
+    let earliest = lapse.index.borrow().earliest();
+    if earliest == NEVER || is_surely_future(earliest) {
+        return None;
+    }
     Some(lapse.clock.read(ctx)).filter(|&now| earliest < now)
 }
 
@@ -106,7 +109,7 @@ pub fn expire_any(lapse: &Lapse, ctx: &Ctx) {
 pub fn hide(scope: &Scope, command: &mut Pending) {
     let Scope { lapse, ctx, flags, now } = *scope;
     let Some(key) = command.arg(1).map(|key| ctx.string(key)) else { return };
-    if flags.loading() || flags.in_script() && ctx.version() < REPLICATES_EFFECTS {
+    if flags.loading() || flags.in_script() && lapse.version < REPLICATES_EFFECTS {
         return;
     }
     let has_key =

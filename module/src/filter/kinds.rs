@@ -55,42 +55,86 @@ pub enum Kind {
     Psync,
 }
 
-const LONGEST_NAME: usize = "georadiusbymember".len();
+const fn named(fields: Positions, effect: Effect) -> Kind {
+    Kind::Hash(HashUse { reach: Reach::Named, fields, effect })
+}
 
-pub fn classify(name: &[u8]) -> Option<Kind> {
-    let mut buffer = [0; LONGEST_NAME];
-    let lower = buffer.get_mut(..name.len())?;
-    lower.iter_mut().zip(name).for_each(|(to, from)| *to = from.to_ascii_lowercase());
-    let named = |fields, effect| Kind::Hash(HashUse { reach: Reach::Named, fields, effect });
-    let unnamed = |reach| Kind::Hash(HashUse { reach, fields: Positions { limit: 0, ..one(2) }, effect: Effect::Read });
-    Some(match &*lower {
-        b"hget" | b"hexists" | b"hstrlen" => named(one(2), Effect::Read),
-        b"hmget" => named(every(2, 1), Effect::Read),
-        b"hset" | b"hmset" | b"hsetnx" => named(every(2, 2), Effect::RecordedWrite),
-        b"hdel" => named(every(2, 1), Effect::RecordedWrite),
-        b"hincrby" => named(one(2), Effect::Write),
-        b"hincrbyfloat" => named(one(2), Effect::RecordedWrite),
-        b"hlen" => unnamed(Reach::Count),
-        b"hgetall" | b"hkeys" | b"hvals" | b"hscan" | b"hrandfield" | b"dump" => unnamed(Reach::Whole),
+const fn unnamed(reach: Reach) -> Kind {
+    Kind::Hash(HashUse { reach, fields: Positions { limit: 0, ..one(2) }, effect: Effect::Read })
+}
 
-        b"set" | b"setex" | b"psetex" | b"sdiffstore" | b"sinterstore" | b"sunionstore" => Kind::Overwrite(one(1)),
-        b"zdiffstore" | b"zinterstore" | b"zunionstore" | b"zrangestore" | b"geosearchstore" => Kind::Overwrite(one(1)),
-        b"bitop" => Kind::Overwrite(one(2)),
-        b"mset" => Kind::Overwrite(every(1, 2)),
-        b"georadius" | b"georadiusbymember" => Kind::Overwrite(every(5, 1)),
-        b"sort" | b"sort_ro" => Kind::Sort,
-        b"copy" => Kind::Copy,
-        b"migrate" => Kind::Migrate,
-        b"restore" | b"restore-asking" => Kind::Restore,
+const KINDS: &[(&[&str], Kind)] = {
+    use Effect::*;
+    use Kind::*;
+    &[
+        (&["hget", "hexists", "hstrlen"], named(one(2), Read)),
+        (&["hmget"], named(every(2, 1), Read)),
+        (&["hset", "hmset", "hsetnx"], named(every(2, 2), RecordedWrite)),
+        (&["hdel"], named(every(2, 1), RecordedWrite)),
+        (&["hincrby"], named(one(2), Write)),
+        (&["hincrbyfloat"], named(one(2), RecordedWrite)),
+        (&["hlen"], unnamed(Reach::Count)),
+        (&["hgetall", "hkeys", "hvals", "hscan", "hrandfield", "dump"], unnamed(Reach::Whole)),
+        (&["set", "setex", "psetex", "sdiffstore", "sinterstore", "sunionstore"], Overwrite(one(1))),
+        (&["zdiffstore", "zinterstore", "zunionstore", "zrangestore", "geosearchstore"], Overwrite(one(1))),
+        (&["bitop"], Overwrite(one(2))),
+        (&["mset"], Overwrite(every(1, 2))),
+        (&["georadius", "georadiusbymember"], Overwrite(every(5, 1))),
+        (&["sort", "sort_ro"], Sort),
+        (&["copy"], Copy),
+        (&["migrate"], Migrate),
+        (&["restore", "restore-asking"], Restore),
+        (&["multi"], Multi),
+        (&["exec"], Exec),
+        (&["discard"], Discard),
+        (&["eval", "evalsha", "eval_ro", "evalsha_ro", "fcall", "fcall_ro"], Script),
+        (&["auth", "hello", "reset"], Login),
+        (&["acl"], Acl),
+        (&["config"], Config),
+        (&["psync"], Psync),
+    ]
+};
 
-        b"multi" => Kind::Multi,
-        b"exec" => Kind::Exec,
-        b"discard" => Kind::Discard,
-        b"eval" | b"evalsha" | b"eval_ro" | b"evalsha_ro" | b"fcall" | b"fcall_ro" => Kind::Script,
-        b"auth" | b"hello" | b"reset" => Kind::Login,
-        b"acl" => Kind::Acl,
-        b"config" => Kind::Config,
-        b"psync" => Kind::Psync,
-        _ => return None,
-    })
+/// Every command passes through here, so each name has a slot to itself: a hit is one comparison, most misses none.
+static SLOTS: [Option<(&str, &Kind)>; 256] = {
+    let mut slots = [None; 256];
+    let mut rows = KINDS;
+    while let [(names, kind), other_rows @ ..] = rows {
+        let mut names = *names;
+        while let [name, other_names @ ..] = names {
+            let taken = slots[slot(name.as_bytes())].replace((*name, kind));
+            assert!(taken.is_none(), "two names share a slot: try other multipliers");
+            names = other_names;
+        }
+        rows = other_rows;
+    }
+    slots
+};
+
+const fn slot(name: &[u8]) -> usize {
+    const MULTIPLIER: u32 = 0xB596_41D3;
+    const LOWER_CASE: u32 = 0x2020_2020;
+    let ([first, second, third, ..], [.., last]) = (name, name) else { return 0 };
+    let letters = u32::from_le_bytes([*first, *second, *third, *last]) | LOWER_CASE;
+    (letters.wrapping_add(name.len() as u32).wrapping_mul(MULTIPLIER) >> 24) as usize
+}
+
+pub fn classify(name: &[u8]) -> Option<&'static Kind> {
+    let (known, kind) = SLOTS[slot(name)]?;
+    name.eq_ignore_ascii_case(known.as_bytes()).then_some(kind)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_match_whole_and_in_any_case() {
+        for name in KINDS.iter().flat_map(|(names, _)| *names) {
+            assert!(classify(name.to_ascii_uppercase().as_bytes()).is_some(), "{name}");
+        }
+        for name in ["", "h", "get", "hgetxll", "hs\x05t", "hsetex", "lapse.hset"] {
+            assert!(classify(name.as_bytes()).is_none(), "{name}");
+        }
+    }
 }

@@ -7,14 +7,17 @@ mod kinds;
 mod records;
 mod waiting;
 
+use std::iter;
+
 use self::kinds::{Effect, HashUse, Kind, Positions, classify, every};
 pub use self::records::Records;
 use self::waiting::Touched;
 pub use self::waiting::Waiting;
 use crate::chores::{self, Chore};
-use crate::expiry::{self, passive};
+use crate::expiry;
+use crate::expiry::passive::{self, Reach};
 use crate::host::{Ctx, Pending, Str};
-use crate::names::Names;
+use crate::index::Millis;
 use crate::state::{Lapse, Scope};
 use crate::{lifecycle, migrate, replicas, startup};
 
@@ -23,21 +26,28 @@ const FILTERS_ONCE: u32 = 0x07_02_00;
 
 pub fn inspect(lapse: &Lapse, ctx: &Ctx, command: &mut Pending) {
     lapse.clock.next_command(ctx);
-    lapse.timer.note_command();
     if lapse.chores.any() {
         chores::run_from_filter(lapse, ctx);
     }
-    expiry::make_room(lapse, ctx);
+    expiry::before_command(lapse, ctx);
     if let Some(kind) = command.arg(0).and_then(|name| classify(name.bytes())) {
         handle(lapse, ctx, command, kind);
     } else if lapse.renamed_commands.get() {
-        // Its event must not find a record that an earlier command left at the same address.
-        command.args(1).take(2).for_each(|key| drop(lapse.records.borrow_mut().take(key.address(), key.bytes())));
+        forget_records(lapse, command);
     }
 }
 
-fn handle(lapse: &Lapse, ctx: &Ctx, command: &mut Pending, kind: Kind) {
-    match kind {
+/// The event of a renamed command must not find a record that an earlier command left at the same address.
+#[cold]
+fn forget_records(lapse: &Lapse, command: &Pending) {
+    for key in command.args(1).take(2) {
+        lapse.records.borrow_mut().take(key.address(), key.bytes());
+    }
+}
+
+#[inline(never)]
+fn handle(lapse: &Lapse, ctx: &Ctx, command: &mut Pending, kind: &Kind) {
+    match *kind {
         Kind::Restore => migrate::prepare_restore(ctx, command),
         _ if lapse.native => {}
         Kind::Hash(usage) => use_hash(lapse, ctx, command, usage),
@@ -56,73 +66,81 @@ fn handle(lapse: &Lapse, ctx: &Ctx, command: &mut Pending, kind: Kind) {
             let (touched, _) = waiting.end_transaction();
             waiting.put_back(touched);
         }
-        Kind::Script => {
-            note_pause(lapse, ctx);
-            lapse.clock.freeze(ctx);
-        }
+        Kind::Script => begin_unit(lapse, ctx),
         Kind::Login => lapse.acl.changing(false, lapse.waiting.borrow().in_transaction()),
         Kind::Acl => lapse.acl.changing(true, lapse.waiting.borrow().in_transaction()),
-        Kind::Config => startup::guard_config(ctx, command),
+        Kind::Config => {
+            lapse.timer.config_changing();
+            startup::guard_config(ctx, command);
+        }
         Kind::Psync => replicas::vet_psync(lapse, ctx, command),
     }
 }
 
 fn at(command: &Pending, positions: Positions) -> impl Iterator<Item = &[u8]> + Clone {
-    let Positions { first, step, limit } = positions;
-    (first..).step_by(step).take(limit).map_while(|position| command.arg(position)).map(Str::bytes)
+    let Positions { first: mut position, step, limit } = positions;
+    iter::from_fn(move || {
+        let arg = command.arg(position)?;
+        position += step;
+        Some(arg.bytes())
+    })
+    .take(limit)
 }
 
 fn use_hash(lapse: &Lapse, ctx: &Ctx, command: &mut Pending, usage: HashUse) {
+    note_pause(lapse, ctx);
+    if lapse.waiting.borrow().any()
+        && let Some(key) = command.arg(1)
+    {
+        lapse.waiting.borrow_mut().note_touch(usage.reach, key.bytes(), at(command, usage.fields));
+    }
+    if let Some(now) = passive::now_if_any_due(lapse, ctx) {
+        avoid_due(lapse, ctx, command, usage, now);
+    }
+    if usage.effect == Effect::RecordedWrite
+        && let Some(key) = command.arg(1)
+    {
+        lapse.records.borrow_mut().put(key.address(), key.bytes(), at(command, usage.fields));
+    }
+}
+
+/// Deletes the due fields that a command would meet, or failing that hides them from it.
+fn avoid_due(lapse: &Lapse, ctx: &Ctx, command: &mut Pending, usage: HashUse, now: Millis) {
     let HashUse { reach, fields, effect } = usage;
-    let Some(key) = command.arg(1) else { return };
-    let (address, key, fields) = (key.address(), key.bytes(), at(command, fields));
-    if effect != Effect::Read || !lapse.index.borrow().is_empty() {
-        note_pause(lapse, ctx);
+    let Some(key) = command.arg(1).map(Str::bytes) else { return };
+    let dbs = passive::find(lapse, now, reach, key, at(command, fields));
+    if dbs.is_empty() {
+        return;
     }
-    if lapse.waiting.borrow().any() {
-        lapse.waiting.borrow_mut().note_touch(reach, key, fields.clone());
-    }
-    let due = passive::now_if_any_due(lapse, ctx).map(|now| passive::find(lapse, now, reach, key, fields.clone()));
-    let mut must_hide = false;
-    if let Some(dbs) = due.filter(|dbs| !dbs.is_empty()) {
-        if lapse.scope(ctx).may_write() {
-            passive::expire(lapse, ctx, &dbs, reach, key, fields.clone());
-        } else {
-            // A queued read may run after the field has been written again.
-            must_hide =
-                effect == Effect::Read && reach == passive::Reach::Named && !lapse.waiting.borrow().in_transaction();
-        }
-    }
-    if effect == Effect::RecordedWrite {
-        lapse.records.borrow_mut().put(address, key, fields);
-    } else if must_hide {
-        drop(fields);
-        passive::hide(&lapse.scope(ctx), command);
+    let scope = lapse.scope(ctx);
+    // A queued read may run after the field has been written again.
+    let maybe_queued = lapse.waiting.borrow().in_transaction();
+    if scope.may_write() {
+        passive::expire(lapse, ctx, &dbs, reach, key, at(command, fields));
+    } else if effect == Effect::Read && reach == Reach::Named && !maybe_queued {
+        passive::hide(&scope, command);
     }
 }
 
 fn overwrite(lapse: &Lapse, ctx: &Ctx, command: &Pending, keys: Positions) {
-    let maybe_queued = lapse.waiting.borrow().in_transaction();
-    if !maybe_queued && lapse.index.borrow().is_empty() {
-        return;
+    if lapse.waiting.borrow().in_transaction() {
+        at(command, keys).for_each(|key| lapse.waiting.borrow_mut().note_overwrite(key));
     }
-    let mut tracked = Names::default();
-    for key in at(command, keys) {
-        if maybe_queued {
-            lapse.waiting.borrow_mut().note_overwrite(key);
-        }
-        if lapse.index.borrow().holders(key).next().is_some() {
-            tracked.push(key);
-        }
-    }
-    if !tracked.is_empty() {
-        chores::add(lapse, ctx, Chore::CheckTypes(tracked));
+    if !lapse.index.borrow().is_empty() && at(command, keys).any(|key| lapse.index.borrow().holds(key)) {
+        chores::add(lapse, ctx, Chore::CheckTypes(at(command, keys).collect()));
     }
 }
 
-fn exec(lapse: &Lapse, ctx: &Ctx) {
+/// A script or a transaction is about to run.
+fn begin_unit(lapse: &Lapse, ctx: &Ctx) {
     note_pause(lapse, ctx);
-    let now = lapse.clock.freeze(ctx);
+    lapse.clock.freeze(ctx);
+    lapse.acl.script_may_start();
+}
+
+fn exec(lapse: &Lapse, ctx: &Ctx) {
+    begin_unit(lapse, ctx);
+    let now = lapse.clock.read(ctx);
     let (mut touched, overwritten) = lapse.waiting.borrow_mut().end_transaction();
     // Each was checked when it was noted, so with the clock where it was at the last EXEC there is nothing new.
     if touched.checked_at != now {
@@ -136,7 +154,7 @@ fn exec(lapse: &Lapse, ctx: &Ctx) {
 }
 
 fn note_pause(lapse: &Lapse, ctx: &Ctx) {
-    if ctx.paused() && ctx.version() >= FILTERS_ONCE && lapse.waiting.borrow_mut().begin_pause() {
+    if lapse.version >= FILTERS_ONCE && ctx.paused() && lapse.waiting.borrow_mut().begin_pause() {
         chores::add(lapse, ctx, Chore::EndPause);
     }
 }

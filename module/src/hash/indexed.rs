@@ -87,11 +87,10 @@ impl<'a> Indexed<'a> {
             stream.deadlines(self.name, &deadlines);
         });
         self.scope.expect(retime.deadline());
-        if let Some(event) = event {
-            self.announce(event, fields_of(pairs));
-        }
-        if retime.deadline().is_some() {
-            self.announce(Event::Hexpire, fields_of(pairs));
+        if self.scope.has_listeners() {
+            for event in event.into_iter().chain(retime.deadline().map(|_| Event::Hexpire)) {
+                self.announce(event, fields_of(pairs));
+            }
         }
         created
     }

@@ -94,6 +94,11 @@ impl Index {
         self.position(db).is_some_and(|position| self.dbs[position].1.get_due(key, now).is_some())
     }
 
+    /// Whether `key` has deadlines in any database.
+    pub fn holds(&self, key: &[u8]) -> bool {
+        self.dbs.iter().any(|(_, keys)| keys.get(key).is_some())
+    }
+
     /// Each database in which `key` has deadlines.
     pub fn holders(&self, key: &[u8]) -> impl Iterator<Item = Db> {
         self.dbs.iter().filter_map(move |(db, keys)| keys.get(key).map(|_| *db))

@@ -89,15 +89,16 @@ impl Page {
     }
 
     pub fn find(&self, name: Name) -> Option<Entry> {
-        let (tag, mut end) = (name.tag(), self.0.len());
-        for (position, &slot) in self.slots().iter().enumerate() {
-            let entry = self.entry(position, slot, end);
-            if slot[0] == tag && self.name(entry) == name.bytes {
+        let (slots, tag) = (self.slots(), name.tag());
+        let mut from = 0;
+        loop {
+            let position = from + slots[from..].iter().position(|slot| slot[0] == tag)?;
+            let entry = self.entry_at(slots, position);
+            if self.name(entry) == name.bytes {
                 return Some(entry);
             }
-            end = entry.start;
+            from = position + 1;
         }
-        None
     }
 
     pub fn name(&self, entry: Entry) -> &[u8] {
@@ -192,6 +193,16 @@ impl Page {
 
     fn slots(&self) -> &[[u8; SLOT]] {
         self.0.get(HEADER..HEADER + SLOT * self.len()).unwrap_or_default().as_chunks().0
+    }
+
+    /// Adding up short lengths is much faster than stepping from record to record.
+    fn entry_at(&self, slots: &[[u8; SLOT]], position: usize) -> Entry {
+        let lengths = slots[..position].iter().map(|&slot| u16::from_le_bytes(slot) >> 8);
+        let (names, longest) = lengths.fold((0, 0), |(sum, max), length| (sum + u32::from(length), length.max(max)));
+        if longest == LONG.into() {
+            return self.entries().nth(position).expect("the position is in the page");
+        }
+        self.entry(position, slots[position], self.0.len() - names as usize - DEADLINE * position)
     }
 
     /// The entry whose record ends at `end`.

@@ -1,7 +1,8 @@
 //! COPY, whose event names only the destination. The source's name comes from the filter; its database from nowhere.
 
-use crate::host::{Ctx, KeyKind, Pending, Str, Value};
+use crate::host::{Ctx, KeyKind, Pending, Str};
 use crate::index::{Db, Fields};
+use crate::running;
 use crate::state::{Lapse, Scope};
 
 pub fn record_copy(lapse: &Lapse, command: &Pending) {
@@ -48,7 +49,9 @@ fn deadlines(lapse: &Lapse, db: Db, key: &Str) -> Fields {
 /// The database that a `COPY ... DB` came from. None if that makes no difference, or cannot be known.
 fn source_db(scope: &Scope, source: &Str, copy_db: Db, copy: &Str) -> Option<Db> {
     let Scope { lapse, ctx, .. } = *scope;
-    lapse.index.borrow().holders(source.bytes()).next()?;
+    if !lapse.index.borrow().holds(source.bytes()) {
+        return None;
+    }
     let hash_len = |db: Db, name: &Str| {
         let key = (ctx.select(db) && ctx.db_size() > 0).then(|| ctx.tend(name))?;
         if key.kind() != KeyKind::Hash {
@@ -72,18 +75,8 @@ fn source_db(scope: &Scope, source: &Str, copy_db: Db, copy: &Str) -> Option<Db>
     found
 }
 
-/// The database of the one client that is in the middle of a COPY or EXEC: only then does it hold arguments.
+/// A script may have selected any database, whichever its client is in.
 fn running_client_db(scope: &Scope) -> Option<Db> {
-    if scope.flags.in_script() {
-        return None;
-    }
-    let reply = scope.ctx.ask(c"client", &[b"list"]).ok()?;
-    let Value::Bytes(list) = reply.value() else { return None };
-    let list = String::from_utf8_lossy(list);
-    let mut dbs = list.lines().filter_map(|line| {
-        let property = |name: &str| line.split(' ').find_map(|pair| pair.strip_prefix(name));
-        (matches!(property("cmd=")?, "copy" | "exec") && property("argv-mem=")? != "0").then(|| property("db="))?
-    });
-    let db = dbs.next()?;
-    dbs.all(|other| other == db).then(|| db.parse().ok())?
+    let db = running::client_property(scope.ctx, &["copy", "exec"], "db").filter(|_| !scope.flags.in_script())?;
+    str::from_utf8(&db).ok()?.parse().ok()
 }
