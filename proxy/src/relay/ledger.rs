@@ -6,11 +6,11 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 use tokio::sync::oneshot;
 
 use crate::metrics::METRICS;
-use crate::resp::{MalformedReply, ReplyScanner};
+use crate::resp::{Inbox, MalformedReply, ReplyScanner};
 use crate::session::{Arrival, Subscriptions, Verb};
 
 #[derive(Clone, Copy)]
@@ -72,7 +72,7 @@ pub struct Ledger {
     answered: u64,
     /// Each with the number of tickets whose replies go before it.
     pushes: VecDeque<(u64, Bytes)>,
-    received: BytesMut,
+    received: Inbox,
     /// The bytes at the front of `received` that are whole replies for the first ticket.
     gathered: usize,
     /// The start of the unfinished frame has been dropped.
@@ -90,7 +90,7 @@ impl Ledger {
             tickets: VecDeque::new(),
             answered: 0,
             pushes: VecDeque::new(),
-            received: BytesMut::new(),
+            received: Inbox::default(),
             gathered: 0,
             is_beheaded: false,
             scanner: ReplyScanner::default(),
@@ -130,9 +130,9 @@ impl Ledger {
     }
 
     pub fn absorb(&mut self, bytes: &[u8]) -> Result<(), LedgerError> {
-        self.received.extend_from_slice(bytes);
+        self.received.extend(bytes);
         if self.is_opaque {
-            self.pushes.push_back((0, mem::take(&mut self.received).freeze()));
+            self.pushes.push_back((0, self.received.take(self.received.len()).freeze()));
             return Ok(());
         }
         while let Some(length) = self.scanner.frame_length(&self.received[self.gathered..])? {
@@ -150,7 +150,7 @@ impl Ledger {
 
     /// Answers every ticket with the replies that it has, and `error` for each that it lacks.
     pub fn abandon(&mut self, error: &[u8], is_last: bool) {
-        let mut gathered = mem::take(&mut self.received).split_to(mem::take(&mut self.gathered));
+        let mut gathered = mem::take(&mut self.received).take(mem::take(&mut self.gathered));
         for mut ticket in self.tickets.drain(..) {
             let missing = if let Expect::Replies(_) = ticket.expect { ticket.left } else { 1 };
             ticket.earlier.unsplit(mem::take(&mut gathered));
@@ -185,9 +185,9 @@ impl Ledger {
     /// Takes a frame that is no reply from behind the replies gathered so far.
     fn cut_out(&mut self, length: usize) -> Bytes {
         if let Some(ticket) = self.tickets.front_mut() {
-            ticket.earlier.unsplit(self.received.split_to(mem::take(&mut self.gathered)));
+            ticket.earlier.unsplit(self.received.take(mem::take(&mut self.gathered)));
         }
-        self.received.split_to(length).freeze()
+        self.received.take(length).freeze()
     }
 
     #[inline]
@@ -203,12 +203,7 @@ impl Ledger {
     }
 
     fn answer_first(&mut self) {
-        let gathered = mem::take(&mut self.gathered);
-        let replies = if gathered == self.received.len() {
-            mem::take(&mut self.received)
-        } else {
-            self.received.split_to(gathered)
-        };
+        let replies = self.received.take(mem::take(&mut self.gathered));
         self.answered += 1;
         if let Some(ticket) = self.tickets.pop_front() {
             ticket.answer(replies, false);
@@ -227,8 +222,7 @@ impl Ledger {
             }
             let unfinished = self.scanner.discard(self.received.len() - self.gathered);
             self.is_beheaded |= unfinished > 0;
-            self.received.advance(mem::take(&mut self.gathered) + unfinished);
-            self.received = BytesMut::from(&self.received[..]);
+            self.received.take(mem::take(&mut self.gathered) + unfinished);
         }
         Ok(())
     }

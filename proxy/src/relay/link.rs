@@ -177,6 +177,11 @@ impl Link {
         Ref::map(self.state.borrow(), |state| &state.ledger.subscriptions)
     }
 
+    /// After a HELLO.
+    pub fn set_protocol(&self, resp3: bool) {
+        self.state.borrow_mut().ledger.subscriptions.resp2 = !resp3;
+    }
+
     /// The next push that goes before the replies of ticket `number`. If there is none, `cx` hears when that changes.
     pub fn poll_push(&self, number: u64, cx: &Context<'_>) -> Option<Bytes> {
         let state = &mut *self.state.borrow_mut();

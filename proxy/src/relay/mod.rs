@@ -12,6 +12,7 @@ mod client;
 mod ledger;
 mod link;
 mod listener;
+mod memory;
 mod monitor;
 mod permits;
 mod pool;
@@ -38,6 +39,8 @@ use crate::config::Config;
 use crate::metrics::METRICS;
 use crate::rules::RuleSet;
 
+const TRIM_INTERVAL: Duration = Duration::from_secs(2);
+
 pub struct Relay {
     listener: Listener,
     tls: Option<Arc<ServerConfig>>,
@@ -56,6 +59,12 @@ impl Relay {
         admit(&watcher, &config.rules)?;
         let listener =
             Listener::bind(&settings.listen).await.with_context(|| format!("cannot listen on {}", settings.listen))?;
+        tokio::spawn(async {
+            loop {
+                tokio::time::sleep(TRIM_INTERVAL).await;
+                memory::trim();
+            }
+        });
         let rules = watch::Sender::new(config.rules.clone());
         let spawn = |number| -> Result<_> {
             let (sender, arrivals) = mpsc::unbounded_channel();

@@ -104,10 +104,10 @@ async fn ask(link: &Rc<Link>, write: HashWrite, key: &[u8]) -> Option<(Verdict, 
     let is_queuing = !send(Command::new("MULTI")).await.has_error;
     let original = match write {
         HashWrite::SetIfAbsent if is_queuing => Command::new("HSETNX").key(key).args(["", ""]),
+        // No fault stops an HSETNX. The module checks that right itself.
+        HashWrite::SetIfAbsent => Command::new("HSETNX"),
         HashWrite::Increment | HashWrite::IncrementFloat => Command::new(write.name()).key(key).args(["", "no number"]),
-        HashWrite::MultiSet => Command::new("HMSET").key(key).args(["", "", "no value"]),
-        // No fault stops an HSETNX, so HSET speaks for it.
-        HashWrite::Set | HashWrite::SetIfAbsent => Command::new("HSET").key(key).args(["", "", "no value"]),
+        HashWrite::Set | HashWrite::MultiSet => Command::new(write.name()).key(key).args(["", "", "no value"]),
     };
     let (original, rewritten) =
         (send(original), send(Command::new(write.module_name()).key(key).args(["no ttl", "", ""])));

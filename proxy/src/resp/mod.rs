@@ -4,6 +4,7 @@
 //! [`Command`] and [`Reply`] are for Lapse's own conversations with a server.
 
 mod command;
+mod inbox;
 mod inline;
 mod reply;
 mod request;
@@ -12,6 +13,7 @@ mod scanner;
 mod splice;
 
 pub use command::{Argument, Command, put_bulk, put_header};
+pub use inbox::Inbox;
 pub use reply::{Reply, ReplyExt, UnexpectedReply, decode};
 pub use request::Request;
 pub use requests::{ProtocolError, RequestBuffer, RequestLimits};

@@ -3,10 +3,10 @@
 //! Only regular requests come out. Whatever would make Redis close a connection is refused here, because that
 //! connection may be carrying other clients.
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 use memchr::memchr;
 
-use super::{Header, header, inline, put_bulk, put_header};
+use super::{Header, Inbox, header, inline, put_bulk, put_header};
 
 /// The longest inline command or header that Redis waits for.
 const MAX_LINE: usize = 64 * 1024;
@@ -40,8 +40,8 @@ pub enum ProtocolError {
 #[derive(Default)]
 pub struct RequestBuffer {
     /// Inline commands, re-encoded as arrays. They come before `received`.
-    converted: BytesMut,
-    received: BytesMut,
+    converted: Inbox,
+    received: Inbox,
     /// How far the first request of `received` is checked, so that a big one is read once however it arrives.
     checked: usize,
     bulks_left: usize,
@@ -49,7 +49,7 @@ pub struct RequestBuffer {
 
 impl RequestBuffer {
     pub fn extend(&mut self, bytes: &[u8]) {
-        self.received.extend_from_slice(bytes);
+        self.received.extend(bytes);
     }
 
     pub fn len(&self) -> usize {
@@ -89,18 +89,19 @@ impl RequestBuffer {
         } else {
             &mut self.converted
         };
-        // An idle client holds no buffer.
-        if length == source.len() { std::mem::take(source).freeze() } else { source.split_to(length).freeze() }
+        source.take(length).freeze()
     }
 
     fn convert_inline(&mut self) -> Result<Step, ProtocolError> {
         let Some(end) = self.line_end(0, "inline request")? else { return Ok(Step::Starved) };
         let words = inline::split(&self.received[..end]).ok_or(ProtocolError::UnbalancedQuotes)?;
         if !words.is_empty() {
-            put_header(&mut self.converted, b'*', words.len());
-            words.iter().for_each(|word| put_bulk(&mut self.converted, word));
+            let mut array = BytesMut::with_capacity(2 * end + 16);
+            put_header(&mut array, b'*', words.len());
+            words.iter().for_each(|word| put_bulk(&mut array, word));
+            self.converted.extend(&array);
         }
-        self.received.advance(end);
+        self.received.take(end);
         Ok(Step::Consumed)
     }
 
@@ -131,7 +132,7 @@ impl RequestBuffer {
         if !is_empty {
             return Err(ProtocolError::InvalidLength("multibulk"));
         }
-        self.received.advance(end);
+        self.received.take(end);
         Ok(Step::Consumed)
     }
 

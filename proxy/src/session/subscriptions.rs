@@ -30,7 +30,7 @@ pub struct Subscriptions {
     channels: i64,
     patterns: i64,
     shards: i64,
-    resp2: bool,
+    pub resp2: bool,
     pub monitoring: bool,
 }
 

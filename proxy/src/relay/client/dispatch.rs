@@ -91,7 +91,11 @@ impl Client {
             _ if self.session.transaction.is_some() && !is_reset => {
                 return self.continue_transaction(kind, request, bytes).await;
             }
-            (Kind::Subscription(verb), ..) => self.subscribe(verb, request, bytes).await?,
+            (Kind::Subscription(verb), ..) => match self.subscribe(verb, request, bytes).await? {
+                refusal if refusal.has_error => refusal,
+                // Like messages, confirmations pass even under CLIENT REPLY OFF.
+                confirmations => return self.socket.write(confirmations.bytes),
+            },
             (_, Some(index), _) if !is_reset => {
                 self.call(Call::new(bytes.clone(), Target::Lane(index), Carrier::Private)).await?
             }

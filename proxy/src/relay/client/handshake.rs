@@ -88,7 +88,7 @@ impl Client {
         let answer = self.on_own_connections(bytes).await?;
         if !answer.has_error {
             self.session.apply(request);
-            self.lanes.forget_identity();
+            self.lanes.follow_identity(&self.session);
             if request.is("reset") {
                 self.lanes.close_private_links();
             }

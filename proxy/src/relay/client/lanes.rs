@@ -188,8 +188,11 @@ impl Lanes {
     }
 
     /// After the session's identity has changed.
-    pub fn forget_identity(&mut self) {
-        self.lanes.iter_mut().for_each(|lane| (lane.shared, lane.permits) = (None, None));
+    pub fn follow_identity(&mut self, session: &Session) {
+        for lane in &mut self.lanes {
+            (lane.shared, lane.permits) = (None, None);
+            lane.private.iter().for_each(|link| link.set_protocol(session.identity.resp3));
+        }
     }
 
     /// After RESET.

@@ -107,7 +107,7 @@ impl Client {
         for ((request, kind), reply) in Request::all(&queued).zip(kinds).zip(resp::elements(&answer.bytes)) {
             if kind == Kind::Identity && !reply.starts_with(b"-") {
                 self.session.apply(&request);
-                self.lanes.forget_identity();
+                self.lanes.follow_identity(&self.session);
             }
         }
         self.settle(&rulebook, debts, &surveys, std::slice::from_ref(&answer)).await?;
