@@ -53,7 +53,11 @@ impl Session {
         self.identity.apply(request);
         self.authenticated = !request.is("reset");
         if request.is("reset") {
-            (self.replies, self.is_tracking, self.transaction) = (ReplyMode::On, false, None);
+            (self.is_tracking, self.transaction) = (false, None);
+            // A SKIP applies to the RESET itself.
+            if self.replies == ReplyMode::Off {
+                self.replies = ReplyMode::On;
+            }
         }
     }
 
