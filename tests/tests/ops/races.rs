@@ -2,7 +2,7 @@
 
 use std::sync::mpsc;
 
-use lapse_tests::{Launch, Signal, unix_ms};
+use lapse_tests::{Flavor, Launch, Signal, unix_ms};
 
 use crate::support::{APPLY, Desk, FAR, KEEP_RULE, RULES, ads, assert_same, field_deadline, filling, snapshot};
 use crate::tap;
@@ -22,11 +22,13 @@ fn a_write_between_the_save_and_the_unlink_is_not_lost() {
 #[test]
 fn nor_is_it_on_a_server_that_is_out_of_memory() {
     let server = Launch::plain().set("maxmemory 1").start();
+    // From 7.4 on, a full server still queues an UNLINK.
+    let last_step = if server.launch.flavor < Flavor::Redis74 { "DUMP" } else { "UNLINK" };
     let room = "CONFIG SET maxmemory 0";
     for line in [room, "HSET xxx:1:20220315 a old b old", "CONFIG SET maxmemory 1"] {
         server.client().must(line);
     }
-    let desk = Desk::new(&tap::once_before("DUMP", &server, &[room, "HSET xxx:1:20220315 a new"]), KEEP_RULE);
+    let desk = Desk::new(&tap::once_before(last_step, &server, &[room, "HSET xxx:1:20220315 a new"]), KEEP_RULE);
     desk.run(APPLY).success();
     assert_eq!(server.client().must("DBSIZE"), 0);
     desk.run("undo undo").success();

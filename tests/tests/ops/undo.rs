@@ -81,7 +81,7 @@ fn names_what_expired_by_the_sweeps_ttls() {
     assert!(outcome.failure().contains("cannot be brought back"));
 }
 
-/// Written by Lapse 0.1.0: never regenerate it. It holds a sweep with `--offline-ids`, then one
+/// Written by Lapse 0.1.0 from Redis 6.2: never regenerate it. It holds a sweep with `--offline-ids`, then one
 /// with `--persist 'kept:*'`, and some deadlines that have passed since.
 #[test]
 fn opens_a_file_of_version_1() {
@@ -90,7 +90,7 @@ fn opens_a_file_of_version_1() {
     for key in ["xxx:5", "xxx:5:20900101", "kept:1", "kept:2"] {
         client.must(format!("HSET {key} a 1"));
     }
-    client.must("HPEXPIREAT xxx:5 3526895773414 FIELDS 1 a");
+    client.must("HPEXPIREAT xxx:5 3526896577881 FIELDS 1 a");
     client.must(format!("PEXPIREAT xxx:5:20900101 {}", FAR + 8 * DAY));
     let desk = Desk::new(&server.url(), "");
     desk.write("undo", include_bytes!("../../fixtures/ops/v1.undo"));

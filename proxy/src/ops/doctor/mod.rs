@@ -72,8 +72,10 @@ async fn examine(fleet: &Fleet, report: &mut Report) -> Vec<Node> {
         let Some(address) = addresses.get(index).cloned() else { break };
         match fleet.with(&address, Node::examine).await {
             Ok(node) => {
-                // A cluster announces its own replicas, by addresses that clients can reach.
-                let followers = replicas(&node.info).filter(|_| !fleet.topology().is_cluster());
+                // A cluster announces better addresses for its replicas, but only once they have had a write.
+                let shard = fleet.topology().shards.iter().find(|shard| shard.primary == address);
+                let is_announced = shard.is_some_and(|shard| shard.replicas.len() >= replicas(&node.info).count());
+                let followers = replicas(&node.info).filter(|_| !is_announced);
                 for replica in followers.filter_map(|each| Some((*each.get("ip")?, each.get("port")?.parse().ok()?))) {
                     let replica = address.neighbor(replica.0, replica.1);
                     addresses.extend((!addresses.contains(&replica)).then_some(replica));
