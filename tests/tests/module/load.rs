@@ -79,9 +79,25 @@ fn the_timer_lets_clients_in_between_its_slices() {
     assert_eq!(client.run("HKEYS h").texts(), ["stays"]);
 }
 
-fn wakeups(server: &Server) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
+/// How often the server's thread of this name has gone to sleep, and so how often it had work.
+fn wakeups(server: &Server, thread: &str) -> u64 {
+    let tasks = fs::read_dir(format!("/proc/{}/task", server.process.id())).unwrap();
+    let mut statuses = tasks.filter_map(|task| fs::read_to_string(task.unwrap().path().join("status")).ok());
+    let Some(status) = statuses.find(|status| status.lines().next().unwrap().ends_with(thread)) else { return 0 };
     status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:")).unwrap().trim().parse().unwrap()
+}
+
+#[test]
+fn the_index_of_a_huge_hash_is_freed_on_another_thread() {
+    only_if!(module_owns_deadlines() && cfg!(target_os = "linux"));
+    let (server, mut client) = start();
+    for line in ["UNLINK h", "DEL h", "RENAME small h", "SET h x", "PEXPIRE h 1", "FLUSHDB", "FLUSHALL"] {
+        client.transaction(&["DEL h", "HSET small a 1"]);
+        client.fill("h", 10_000, FAR);
+        let before = wakeups(&server, "lapse_free");
+        client.must(line);
+        eventually(&format!("the thread works after {line}"), || wakeups(&server, "lapse_free") > before);
+    }
 }
 
 #[test]
@@ -89,9 +105,10 @@ fn the_timer_sleeps_while_nothing_is_due() {
     only_if!(cfg!(target_os = "linux"));
     let (server, mut client) = connect(&Launch::with_module().set("hz 1"));
     client.fill("h", 1000, FAR);
-    let (began, before) = (unix_ms(), wakeups(&server));
+    let (began, before) = (unix_ms(), wakeups(&server, "-server"));
     sleep_past(began + 500);
-    let per_second = (wakeups(&server) - before) * 1000 / (unix_ms() - began) as u64;
+    let per_second = (wakeups(&server, "-server") - before) * 1000 / (unix_ms() - began) as u64;
+    assert!(before > 0, "the main thread was not found");
     assert!(per_second <= 30, "{per_second} wake-ups a second");
 }
 
