@@ -6,6 +6,7 @@
 //! cluster meets the key without its deadlines. An empty parcel goes first, to find out whether the target has the
 //! module while nothing has moved.
 
+use crate::acl::{Plain, Rights};
 use crate::chores::{self, Chore};
 use crate::commands::Call;
 use crate::hash::Indexed;
@@ -73,7 +74,8 @@ pub fn redirect(lapse: &Lapse, ctx: &Ctx, command: &mut Pending) {
 
 pub fn run(call: &Call) -> Result<(), Error> {
     let Scope { lapse, ctx, .. } = *call.scope;
-    if !ctx.calls_as_user() && !lapse.acl.rights(call.scope).migrate {
+    let may_migrate = |rights: Rights| rights.all_keys && rights.may_run(Plain::Migrate);
+    if !ctx.calls_as_user() && !may_migrate(lapse.acl.rights(call.scope)) {
         return Err(CallError::Denied.for_command(c"migrate"));
     }
     let args = keyed(call.key, call.args);

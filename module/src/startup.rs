@@ -13,8 +13,7 @@ const PROPAGATED: [&CStr; 4] = [c"hset", c"hdel", c"unlink", c"pexpireat"];
 const RECORDED: [&CStr; 4] = [c"hmset", c"hsetnx", c"hincrbyfloat", c"copy"];
 
 pub fn prepare(lapse: &Lapse, ctx: &Ctx) -> Result<(), String> {
-    let alone =
-        ctx.ask(c"module", &[b"list"]).is_ok_and(|list| matches!(list.value(), Value::Array(m) if m.is_empty()));
+    let alone = ctx.ask(c"module", &[b"list"]).is_ok_and(|list| list.value().elements().is_empty());
     lapse.other_modules.set(!alone);
     if let Some(name) = PROPAGATED.iter().find(|name| !ctx.has_command(name)) {
         return Err(format!("The command {name:?} is renamed, and the module cannot replicate without it"));
@@ -36,9 +35,7 @@ pub fn prepare(lapse: &Lapse, ctx: &Ctx) -> Result<(), String> {
 fn turn_on(ctx: &Ctx, name: &str, why: &str) {
     let is_on = || {
         let reply = ctx.ask(c"config", &[b"get", name.as_bytes()]);
-        reply.is_ok_and(
-            |reply| matches!(reply.value(), Value::Array(pair) if matches!(pair[..], [_, Value::Bytes(b"yes")])),
-        )
+        reply.is_ok_and(|reply| matches!(reply.value().elements(), [_, Value::Bytes(b"yes")]))
     };
     if is_on() {
         return;

@@ -50,7 +50,6 @@ impl Lapse {
             version: ctx.version(),
             native: ctx.has_command(c"hpexpireat"),
             settings: settings.into(),
-            acl: Acl::new(ctx),
             ..Self::default()
         }
     }

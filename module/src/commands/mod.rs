@@ -10,6 +10,7 @@ use std::ffi::CStr;
 
 use self::syntax::Time;
 use self::writes::Original;
+use crate::acl::Plain;
 use crate::hash::{Indexed, Native};
 use crate::host::{CommandSpec, Ctx, Error, KeyUse, Str};
 use crate::index::Millis;
@@ -33,7 +34,14 @@ impl Call<'_> {
     }
 }
 
-type Handler = for<'a> fn(&Call<'a>) -> Result<(), Error>;
+#[derive(Clone, Copy)]
+enum Handler {
+    /// A write that stands for one of the server's, which decides its arity and who may run it.
+    Write(Original),
+    Other(for<'a> fn(&Call<'a>) -> Result<(), Error>),
+}
+
+const HAS_MODULE_CATEGORIES: u32 = 0x07_02_00;
 
 const HSTAT: &CStr = c"lapse.hstat";
 /// The commands that mean nothing without the index.
@@ -54,31 +62,31 @@ macro_rules! either {
 
 #[rustfmt::skip]
 static COMMANDS: [(CommandSpec, Handler); 19] = {
+    use Handler::*;
     use KeyUse::*;
     use Time::*;
     [
-        (hash(c"hsetex", -6, GROW, Update, c"Sets fields and their TTL."), either!(hsetex)),
-        (hash(c"hgetex", -5, WRITE, ReadUpdate, c"Returns fields and sets their TTL."), either!(hgetex)),
-        (hash(c"hgetdel", -5, WRITE, ReadDelete, c"Returns fields and deletes them."), either!(hgetdel)),
-        (hash(c"hexpire", -6, WRITE, Update, c"Sets fields' TTL in seconds."), |c| deadlines::expire(c, Seconds)),
-        (hash(c"hpexpire", -6, WRITE, Update, c"Sets fields' TTL in milliseconds."), |c| deadlines::expire(c, Millis)),
-        (hash(c"hexpireat", -6, WRITE, Update, c"Sets fields' deadline in Unix seconds."), |c| deadlines::expire(c, UnixSeconds)),
-        (hash(c"hpexpireat", -6, WRITE, Update, c"Sets fields' deadline in Unix milliseconds."), |c| deadlines::expire(c, UnixMillis)),
-        (hash(c"httl", -5, READ, Read, c"Returns fields' TTL in seconds."), |c| deadlines::show(c, Seconds)),
-        (hash(c"hpttl", -5, READ, Read, c"Returns fields' TTL in milliseconds."), |c| deadlines::show(c, Millis)),
-        (hash(c"hexpiretime", -5, READ, Read, c"Returns fields' deadline in Unix seconds."), |c| deadlines::show(c, UnixSeconds)),
-        (hash(c"hpexpiretime", -5, READ, Read, c"Returns fields' deadline in Unix milliseconds."), |c| deadlines::show(c, UnixMillis)),
-        (hash(c"hpersist", -5, WRITE, Update, c"Removes fields' TTL."), deadlines::persist),
+        (hash(c"hsetex", -6, GROW, Update, c"Sets fields and their TTL."), Other(either!(hsetex))),
+        (hash(c"hgetex", -5, WRITE, ReadUpdate, c"Returns fields and sets their TTL."), Other(either!(hgetex))),
+        (hash(c"hgetdel", -5, WRITE, ReadDelete, c"Returns fields and deletes them."), Other(either!(hgetdel))),
+        (hash(c"hexpire", -6, WRITE, Update, c"Sets fields' TTL in seconds."), Other(|c| deadlines::expire(c, Seconds))),
+        (hash(c"hpexpire", -6, WRITE, Update, c"Sets fields' TTL in milliseconds."), Other(|c| deadlines::expire(c, Millis))),
+        (hash(c"hexpireat", -6, WRITE, Update, c"Sets fields' deadline in Unix seconds."), Other(|c| deadlines::expire(c, UnixSeconds))),
+        (hash(c"hpexpireat", -6, WRITE, Update, c"Sets fields' deadline in Unix milliseconds."), Other(|c| deadlines::expire(c, UnixMillis))),
+        (hash(c"httl", -5, READ, Read, c"Returns fields' TTL in seconds."), Other(|c| deadlines::show(c, Seconds))),
+        (hash(c"hpttl", -5, READ, Read, c"Returns fields' TTL in milliseconds."), Other(|c| deadlines::show(c, Millis))),
+        (hash(c"hexpiretime", -5, READ, Read, c"Returns fields' deadline in Unix seconds."), Other(|c| deadlines::show(c, UnixSeconds))),
+        (hash(c"hpexpiretime", -5, READ, Read, c"Returns fields' deadline in Unix milliseconds."), Other(|c| deadlines::show(c, UnixMillis))),
+        (hash(c"hpersist", -5, WRITE, Update, c"Removes fields' TTL."), Other(deadlines::persist)),
 
-        // These check the rest of their arity themselves, to answer as the original does.
-        (hash(c"lapse.hset", -3, GROW, Update, c"HSET, with TTLs."), |c| writes::write(c, Original::Hset)),
-        (hash(c"lapse.hmset", -3, GROW, Update, c"HMSET, with TTLs."), |c| writes::write(c, Original::Hmset)),
-        (hash(c"lapse.hsetnx", -3, GROW, Insert, c"HSETNX, with TTLs."), |c| writes::write(c, Original::Hsetnx)),
-        (hash(c"lapse.hincrby", -3, GROW, ReadUpdate, c"HINCRBY, with TTLs."), |c| writes::write(c, Original::Hincrby)),
-        (hash(c"lapse.hincrbyfloat", -3, GROW, ReadUpdate, c"HINCRBYFLOAT, with TTLs."), |c| writes::write(c, Original::Hincrbyfloat)),
+        (hash(c"lapse.hset", -3, GROW, Update, c"HSET, with TTLs."), Write(Original::Hset)),
+        (hash(c"lapse.hmset", -3, GROW, Update, c"HMSET, with TTLs."), Write(Original::Hmset)),
+        (hash(c"lapse.hsetnx", -3, GROW, Insert, c"HSETNX, with TTLs."), Write(Original::Hsetnx)),
+        (hash(c"lapse.hincrby", -3, GROW, ReadUpdate, c"HINCRBY, with TTLs."), Write(Original::Hincrby)),
+        (hash(c"lapse.hincrbyfloat", -3, GROW, ReadUpdate, c"HINCRBYFLOAT, with TTLs."), Write(Original::Hincrbyfloat)),
 
-        (hash(HSTAT, 2, READ, Read, c"Counts a hash's fields, and those with a TTL."), deadlines::count),
-        (migrate::COMMAND, migrate::run),
+        (hash(HSTAT, 2, READ, Read, c"Counts a hash's fields, and those with a TTL."), Other(deadlines::count)),
+        (migrate::COMMAND, Other(migrate::run)),
     ]
 };
 
@@ -101,17 +109,22 @@ pub fn missing(lapse: &Lapse, ctx: &Ctx) -> Vec<(usize, &'static CommandSpec)> {
 
 pub fn run(scope: &Scope, id: usize, args: &[&Str]) -> Result<(), Error> {
     let (spec, handler) = &COMMANDS[id];
-    if let Some(key_use) = spec.key {
-        let rights = scope.lapse.acl.rights(scope);
-        let permitted = match key_use {
-            KeyUse::Read => rights.read,
-            KeyUse::ReadUpdate | KeyUse::ReadDelete if spec.flags == WRITE => rights.read && rights.write,
-            _ => rights.write,
-        };
-        if !permitted {
-            let name = spec.name.to_string_lossy();
-            return Err(Error::new(format!("NOPERM this user has no permissions to run the '{name}' command")));
-        }
+    let call = Call { scope, name: spec.name, key: args[1], args: &args[2..] };
+    match *handler {
+        Handler::Write(original) => writes::write(&call, original),
+        Handler::Other(handler) => check_categories(&call, spec.key).and_then(|()| handler(&call)),
     }
-    handler(&Call { scope, name: spec.name, key: args[1], args: &args[2..] })
+}
+
+/// Does for older servers what the `@read` and `@write` categories do from Redis 7.2.
+fn check_categories(call: &Call, key: Option<KeyUse>) -> Result<(), Error> {
+    let like: &[Plain] = match key {
+        _ if call.scope.lapse.version >= HAS_MODULE_CATEGORIES => return Ok(()),
+        None => return Ok(()),
+        Some(KeyUse::Read) => &[Plain::Hget],
+        Some(KeyUse::Update | KeyUse::Insert) => &[Plain::Hset],
+        Some(KeyUse::ReadUpdate | KeyUse::ReadDelete) => &[Plain::Hget, Plain::Hset],
+    };
+    let rights = call.scope.lapse.acl.rights(call.scope);
+    if like.iter().all(|&plain| rights.may_act_like(plain)) { Ok(()) } else { Err(Error::denied(call.name)) }
 }

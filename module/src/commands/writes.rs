@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use super::Call;
 use super::syntax::{integer, not_an_integer};
 use super::ttl::Ttl;
+use crate::acl::Plain;
 use crate::events::Event;
 use crate::hash::{Hash, Indexed, Native, Retime, fields_of};
 use crate::host::{Caller, Error, Reply, Str, Value};
@@ -31,6 +32,16 @@ impl Original {
         }
     }
 
+    fn plain(self) -> Plain {
+        match self {
+            Self::Hset => Plain::Hset,
+            Self::Hmset => Plain::Hmset,
+            Self::Hsetnx => Plain::Hsetnx,
+            Self::Hincrby => Plain::Hincrby,
+            Self::Hincrbyfloat => Plain::Hincrbyfloat,
+        }
+    }
+
     fn takes(self, args: usize) -> bool {
         args == 2 || matches!(self, Self::Hset | Self::Hmset) && args > 0 && args.is_multiple_of(2)
     }
@@ -42,8 +53,10 @@ impl Original {
 }
 
 pub fn write(call: &Call, original: Original) -> Result<(), Error> {
-    let ttl = Ttl::parse(call.args[0].bytes(), call.scope.now)?;
+    let ttl = call.args[0];
     let call = Call { name: original.name(), args: &call.args[1..], ..*call };
+    check_rights(&call, original)?;
+    let ttl = Ttl::parse(ttl.bytes(), call.scope.now)?;
     let wrote = if !original.takes(call.args.len()) {
         // Servers word this error differently, so the original gives it.
         call.scope.ctx.relay(&call_quietly(&call)?);
@@ -57,6 +70,15 @@ pub fn write(call: &Call, original: Original) -> Result<(), Error> {
         retime_key(call.scope, call.key, retime);
     }
     Ok(())
+}
+
+/// A proxy sends these for its clients, who must gain no right by that.
+fn check_rights(call: &Call, original: Original) -> Result<(), Error> {
+    let Scope { lapse, ctx, .. } = *call.scope;
+    let rights = lapse.acl.rights(call.scope);
+    let on_this_key = || ctx.user_may_run(&[&ctx.string(call.name.to_bytes()), call.key, call.key, call.key]);
+    let allowed = rights.may_run(original.plain()) && (!rights.selectors || on_this_key());
+    if allowed { Ok(()) } else { Err(Error::denied(call.name)) }
 }
 
 fn call_quietly<'a>(call: &Call<'a>) -> Result<Reply<'a>, Error> {

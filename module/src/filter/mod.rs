@@ -47,8 +47,17 @@ fn forget_records(lapse: &Lapse, command: &Pending) {
 
 #[inline(never)]
 fn handle(lapse: &Lapse, ctx: &Ctx, command: &mut Pending, kind: &Kind) {
+    let in_transaction = || lapse.waiting.borrow().in_transaction();
     match *kind {
         Kind::Restore => migrate::prepare_restore(ctx, command),
+        Kind::Login => lapse.acl.logging_in(in_transaction() || ctx.paused()),
+        Kind::Acl if changes_rules(command) => lapse.acl.rules_changing(in_transaction() || ctx.paused()),
+        Kind::Acl => {}
+        Kind::Multi => lapse.waiting.borrow_mut().begin_transaction(),
+        Kind::Exec => exec(lapse, ctx),
+        Kind::Discard => lapse.waiting.borrow_mut().discard_transaction(),
+        Kind::Script => begin_unit(lapse, ctx),
+
         _ if lapse.native => {}
         Kind::Hash(usage) => use_hash(lapse, ctx, command, usage),
         Kind::Overwrite(keys) => overwrite(lapse, ctx, command, keys),
@@ -59,22 +68,18 @@ fn handle(lapse: &Lapse, ctx: &Ctx, command: &mut Pending, kind: &Kind) {
         }
         Kind::Copy => lifecycle::record_copy(lapse, command),
         Kind::Migrate => migrate::redirect(lapse, ctx, command),
-        Kind::Multi => lapse.waiting.borrow_mut().begin_transaction(),
-        Kind::Exec => exec(lapse, ctx),
-        Kind::Discard => {
-            let mut waiting = lapse.waiting.borrow_mut();
-            let (touched, _) = waiting.end_transaction();
-            waiting.put_back(touched);
-        }
-        Kind::Script => begin_unit(lapse, ctx),
-        Kind::Login => lapse.acl.changing(false, lapse.waiting.borrow().in_transaction()),
-        Kind::Acl => lapse.acl.changing(true, lapse.waiting.borrow().in_transaction()),
         Kind::Config => {
             lapse.timer.config_changing();
             startup::guard_config(ctx, command);
         }
         Kind::Psync => replicas::vet_psync(lapse, ctx, command),
     }
+}
+
+fn changes_rules(acl: &Pending) -> bool {
+    let is =
+        |name: &&str| acl.arg(1).is_some_and(|subcommand| subcommand.bytes().eq_ignore_ascii_case(name.as_bytes()));
+    ["setuser", "deluser", "load"].iter().any(is)
 }
 
 fn at(command: &Pending, positions: Positions) -> impl Iterator<Item = &[u8]> + Clone {

@@ -75,6 +75,11 @@ impl Waiting {
         (mem::take(&mut self.touched), mem::take(&mut self.overwritten))
     }
 
+    pub fn discard_transaction(&mut self) {
+        self.transactions.pop();
+        self.tidy();
+    }
+
     /// True if this is news.
     pub fn begin_pause(&mut self) -> bool {
         !mem::replace(&mut self.paused, true)
@@ -86,14 +91,19 @@ impl Waiting {
         mem::take(&mut self.touched)
     }
 
-    /// Keeps the notes if others are still waiting, and otherwise just their buffers.
-    pub fn put_back(&mut self, mut touched: Touched) {
-        if !self.any() {
-            touched.commands.clear();
-            touched.names.clear();
-            touched.incomplete = false;
-        }
+    pub fn put_back(&mut self, touched: Touched) {
         self.touched = touched;
+        self.tidy();
+    }
+
+    /// Drops the notes, and keeps their buffers, once nobody is waiting.
+    fn tidy(&mut self) {
+        if !self.any() {
+            self.touched.commands.clear();
+            self.touched.names.clear();
+            self.touched.incomplete = false;
+            self.overwritten.clear();
+        }
     }
 
     pub fn note_touch<'a>(&mut self, reach: Reach, key: &'a [u8], fields: impl Iterator<Item = &'a [u8]>) {
@@ -127,8 +137,7 @@ impl Waiting {
         }
         self.now = now;
         self.transactions.retain(|&began| now.abs_diff(began) < TRANSACTION_MS);
-        let touched = mem::take(&mut self.touched);
-        self.put_back(touched);
+        self.tidy();
     }
 }
 

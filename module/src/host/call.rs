@@ -63,6 +63,17 @@ pub enum Value<'a> {
     Null,
 }
 
+impl<'a> Value<'a> {
+    pub fn bytes(&self) -> Option<&'a [u8]> {
+        if let Self::Bytes(bytes) = self { Some(bytes) } else { None }
+    }
+
+    /// Empty for anything but an array.
+    pub fn elements(&self) -> &[Value<'a>] {
+        if let Self::Array(elements) = self { elements } else { &[] }
+    }
+}
+
 impl Reply<'_> {
     pub(super) fn raw(&self) -> *mut raw::RedisModuleCallReply {
         self.0.as_ptr()

@@ -41,6 +41,10 @@ impl Flags {
         !self.any(raw::REDISMODULE_CTX_FLAGS_SLAVE | raw::REDISMODULE_CTX_FLAGS_LOADING)
     }
 
+    pub fn writable_replica(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_SLAVE) && !self.any(raw::REDISMODULE_CTX_FLAGS_READONLY) && !self.loading()
+    }
+
     /// The command comes from the primary or from the AOF.
     pub fn replaying(self) -> bool {
         self.any(raw::REDISMODULE_CTX_FLAGS_REPLICATED | raw::REDISMODULE_CTX_FLAGS_LOADING)
@@ -149,6 +153,22 @@ impl Ctx {
             OwnedStr::from_raw(api!(RedisModule_GetClientUserNameById)(self.raw, self.client_id())).or_else(|| {
                 self.has_user().then(|| OwnedStr::from_raw(api!(RedisModule_GetCurrentUserName)(self.raw)))?
             })
+        }
+    }
+
+    /// Whether this command's user may run `command`, name first. Only from Redis 7.0.
+    pub fn user_may_run(&self, command: &[&Str]) -> bool {
+        let Some(name) = self.user_name() else { return true };
+        // SAFETY: the server only reads the arguments, and the handle to the user is ours to free.
+        unsafe {
+            let user = api!(RedisModule_GetModuleUserFromUserName)(name.raw());
+            if user.is_null() {
+                return false;
+            }
+            let (argv, argc) = (command.as_ptr().cast_mut().cast(), command.len() as i32);
+            let allowed = api!(RedisModule_ACLCheckCommandPermissions)(user, argv, argc) == 0;
+            api!(RedisModule_FreeModuleUser)(user);
+            allowed
         }
     }
 

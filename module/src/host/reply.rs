@@ -26,6 +26,10 @@ impl Error {
         Self::new(format!("ERR wrong number of arguments for '{}' command", command.to_string_lossy()))
     }
 
+    pub fn denied(command: &CStr) -> Self {
+        Self::new(format!("NOPERM this user has no permissions to run the '{}' command", command.to_string_lossy()))
+    }
+
     pub fn wrong_type() -> Self {
         Self::new("WRONGTYPE Operation against a key holding the wrong kind of value")
     }

@@ -20,8 +20,8 @@ pub fn changed(lapse: &Lapse, ctx: &Ctx, db: Db, key: &Str, change: Change) {
         return;
     }
     let flags = ctx.flags();
-    // A follower is told of each change to a deadline, unless it is running the primary's script for itself.
-    let decides = flags.leads() || flags.in_script();
+    // A follower is told of each change to a deadline, unless the write is its own client's or comes from a script.
+    let decides = flags.leads() || flags.in_script() || flags.writable_replica();
     let mut index = lapse.index.borrow_mut();
     let affected: Vec<OwnedStr> = match (change, record) {
         (Change::Set, Some(_)) if !decides => return,

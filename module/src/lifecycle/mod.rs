@@ -47,7 +47,7 @@ fn cron(lapse: &Lapse, ctx: &Ctx) {
     lapse.clock.next_command(ctx);
     let scope = lapse.scope(ctx);
     lapse.waiting.borrow_mut().age(scope.now);
-    lapse.acl.refresh(lapse.waiting.borrow().in_transaction());
+    lapse.acl.refresh(lapse.waiting.borrow().in_transaction() || ctx.paused());
     if !ctx.paused() {
         lapse.records.borrow_mut().age(scope.now, lapse.waiting.borrow().any());
     }
