@@ -25,7 +25,8 @@ pub struct Features {
     pub hsetex: bool,
     /// The module's LAPSE.HSTAT, which counts fields without touching the key.
     pub hstat: bool,
-    /// CLIENT NO-TOUCH, from 7.2 on.
+    /// Whether to use CLIENT NO-TOUCH, from 7.2 on. Only where it is needed: servers have crashed on key lookups that
+    /// happen for such a client outside its own command.
     pub no_touch: bool,
 }
 
@@ -92,7 +93,7 @@ impl Store {
         if self.features.no_touch && self.no_touch_sent.is_none_or(|sent| sent.elapsed() > Duration::from_secs(1)) {
             self.no_touch_sent = Some(Instant::now());
             for primary in self.fleet.topology().primaries() {
-                self.fleet.ask(primary, no_touch()).await?;
+                self.fleet.ask(primary, no_touch("ON")).await?;
             }
         }
         Ok(())
@@ -117,7 +118,7 @@ impl Features {
     async fn detect(fleet: &Fleet) -> Result<Self> {
         let mut all = Self { field_ttls: false, expire_conditions: true, hsetex: true, hstat: true, no_touch: true };
         let describe = |name| Command::new("COMMAND").args(["INFO", name]);
-        let questions = [describe("hsetex"), describe("lapse.hstat"), no_touch()];
+        let questions = [describe("hsetex"), describe("lapse.hstat"), no_touch("OFF")];
         for primary in fleet.topology().primaries() {
             let capabilities = fleet.with(primary, Capabilities::detect).await?;
             let replies = fleet.with(primary, async |node| node.pipeline(&questions).await).await?;
@@ -126,7 +127,7 @@ impl Features {
             all.expire_conditions &= capabilities.expire_conditions;
             all.hsetex &= exists(&replies[0]);
             all.hstat &= exists(&replies[1]);
-            all.no_touch &= replies[2].error().is_none();
+            all.no_touch &= replies[2].error().is_none() && !exists(&replies[1]);
         }
         Ok(all)
     }
@@ -141,6 +142,6 @@ pub async fn info(fleet: &Fleet, node: &Address, section: &str) -> Result<Info, 
     fleet.with(node, async |node| Info::fetch(node, section).await).await
 }
 
-fn no_touch() -> Command {
-    Command::new("CLIENT").args(["NO-TOUCH", "ON"])
+fn no_touch(state: &str) -> Command {
+    Command::new("CLIENT").args(["NO-TOUCH", state])
 }

@@ -43,6 +43,8 @@ pub async fn run(args: Args) -> Result<()> {
         bail!("that sweep ran on other servers ({}); if the data has moved, add --other-servers", addresses.join(", "));
     }
     store.refuse_replicas().await?;
+    // Redis 8.0 crashes when a NO-TOUCH client wakes a blocked one, as restoring a list can.
+    store.features.no_touch = false;
 
     let mut report = Report { sweep_finished: journal.is_finished, ..Report::default() };
     let outcome = interruptible(async {
