@@ -90,9 +90,11 @@ trap 'exit 143' TERM
 
 # The first port from $1 on that is free, as is the cluster bus port that goes with it.
 free_port() {
-    local port=$1
-    while grep -qsE "^ *[0-9]+: [0-9A-F]+:($(printf '%04X|%04X' "$port" $((port + 10000)))) " /proc/net/tcp{,6}; do
-        port=$((port + 1))
+    local port taken
+    # State 06 is TIME_WAIT, which does not keep a server from the port.
+    taken=$(cat /proc/net/tcp{,6} 2>/dev/null | awk '$4 != "06" { print $2 }') || true
+    for ((port = $1; ; port++)); do
+        grep -qE ":($(printf '%04X|%04X' "$port" $((port + 10000))))$" <<<"$taken" || break
     done
     echo "$port"
 }
