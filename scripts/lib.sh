@@ -170,13 +170,14 @@ need_server() {
     printf '6.2\n%s\n' "${name#*-}" | sort -CV || fall_back_to_fetched_server "and Lapse needs 6.2 or later"
 }
 
-# Leaves the harness a server to test on: LAPSE_SERVER, or else one on PATH that it knows.
+# need_test_server NAME...: leaves the harness one of these, as LAPSE_SERVER or else on PATH.
 need_test_server() {
     need_system_server
     if [[ -n ${LAPSE_SERVER:-} ]]; then
+        [[ " $* " == *" $LAPSE_SERVER "* ]] || die "LAPSE_SERVER must be one of $*"
         supervise scripts/servers "$LAPSE_SERVER"
-    elif [[ " ${SERVERS[*]} " != *" $(system_server) "* ]]; then
-        fall_back_to_fetched_server "and the tests know ${SERVERS[*]}"
+    elif [[ " $* " != *" $(system_server) "* ]]; then
+        fall_back_to_fetched_server "and this needs one of $*"
     fi
 }
 

@@ -51,13 +51,14 @@ impl Fault {
         match self {
             Self::KillProxy => rig.proxies[which].restart(),
             Self::PauseProxy => pause(&rig.proxies[which].process, length),
-            Self::ReloadProxy => reload(&rig.proxies[which], random),
+            Self::ReloadProxy => reload_rules(&rig.proxies[which], random),
             Self::KillPrimary => rig.restart_primary(),
             Self::PausePrimary => pause(&rig.primary().process, length),
             Self::KillReplica => rig.restart_replica(),
             Self::PauseReplica => pause(&rig.replica().process, length),
             Self::Promote => rig.promote_replica(),
-            Self::ReloadDump => drop(rig.primary().client().must("DEBUG RELOAD")),
+            Self::ReloadDump if which == 0 => drop(rig.replica().client().must("DEBUG RELOAD")),
+            Self::ReloadDump => reload_primary(rig),
             Self::RewriteAof => drop([rig.primary(), rig.replica()][which].client().must("BGREWRITEAOF")),
             Self::ExhaustMemory => exhaust_memory(rig.primary(), length),
         }
@@ -71,8 +72,14 @@ fn pause(process: &Process, length: Duration) {
     process.signal(Signal::CONT);
 }
 
+/// Redis drops expired keys as it loads and does not tell the replica, which so needs a full sync.
+fn reload_primary(rig: &mut Rig) {
+    rig.primary().client().must("DEBUG RELOAD");
+    rig.restart_replica();
+}
+
 /// First a broken file, which must change nothing, and then one with another rule.
-fn reload(proxy: &Proxy, random: &mut Rng) {
+fn reload_rules(proxy: &Proxy, random: &mut Rng) {
     let extra_rule = format!("[[rule]]\nmatch = \"unused{}:*\"\nkey_ttl = \"1s\"", random.u32(..));
     for (outcome, addition) in [("refused", "[[rule]]"), ("applied", &extra_rule)] {
         let metric = format!("lapse_reloads_total{{outcome=\"{outcome}\"}}");

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use fastrand::Rng;
-use lapse_tests::eventually;
+use lapse_tests::{Flavor, eventually};
 
 use faults::Fault;
 use keyspace::Family;
@@ -35,6 +35,8 @@ fn soak() {
     let length = Duration::from_secs(setting("LAPSE_SOAK_SECONDS", 60));
     let mut random = Rng::with_seed(setting("LAPSE_SOAK_SEED", 1));
 
+    // Their own commands treat a due field as alive until it is reaped, which the model does not allow.
+    assert!(!Flavor::under_test().has_native_field_ttls(), "the soak is for servers without field TTLs of their own");
     let mut rig = Rig::start();
     let ports = rig.proxy_ports();
     let mut writers: Vec<_> = (0..WRITERS).map(|id| Writer::new(id, ports, random.fork())).collect();
