@@ -135,10 +135,11 @@ fn compare(topics: &[&[&str]]) {
                 request(random.choice(*topic).unwrap(), &mut random)
             };
             let mut requests: Vec<_> = (0..LENGTH).map(|_| request()).collect();
-            let Some(mut difference) = twins.difference(&requests, seed) else { continue };
+            let Some(mut difference) = twins.difference(&requests, seed, Duration::from_secs(30)) else { continue };
+            // Shrinks the failure. A hang among these attempts is not waited out.
             for index in (0..LENGTH).rev() {
                 let fewer = [&requests[..index], &requests[index + 1..]].concat();
-                if let Some(smaller) = twins.difference(&fewer, seed) {
+                if let Some(smaller) = twins.difference(&fewer, seed, Duration::from_millis(500)) {
                     (requests, difference) = (fewer, smaller);
                 }
             }
@@ -189,12 +190,13 @@ impl Twins {
         Self { reference: launch.start(), rig: Rig::start(launch, &rules) }
     }
 
-    fn difference(&self, requests: &[BString], seed: u64) -> Option<String> {
+    fn difference(&self, requests: &[BString], seed: u64, patience: Duration) -> Option<String> {
         let bytes = [&bstr::concat(requests)[..], b"QUIT\r\n"].concat();
         [&self.reference, &self.rig.server].into_iter().for_each(clear);
-        let mut direct = self.reference.client();
+        let (mut direct, proxied) = (self.reference.client(), self.rig.client());
+        [&direct, &proxied].iter().for_each(|client| client.socket().set_read_timeout(Some(patience)).unwrap());
         direct.send_bytes(&bytes);
-        let (expected, actual) = (masked(transcript(&direct)), masked(in_pieces(self.rig.client(), &bytes, seed)));
+        let (expected, actual) = (masked(transcript(&direct)), masked(in_pieces(proxied, &bytes, seed)));
         (expected != actual).then(|| format!("direct:  {expected:?}\nproxied: {actual:?}"))
     }
 }
