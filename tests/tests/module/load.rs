@@ -1,6 +1,7 @@
 //! Large jobs come in small pieces, and give their memory back. Everything here is counted, not timed.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 
 use lapse_tests::{Client, Launch, Server, args, encode, eventually, unix_ms};
 
@@ -79,12 +80,20 @@ fn the_timer_lets_clients_in_between_its_slices() {
     assert_eq!(client.run("HKEYS h").texts(), ["stays"]);
 }
 
-/// How often the server's thread of this name has gone to sleep, and so how often it had work.
-fn wakeups(server: &Server, thread: &str) -> u64 {
-    let tasks = fs::read_dir(format!("/proc/{}/task", server.process.id())).unwrap();
-    let mut statuses = tasks.filter_map(|task| fs::read_to_string(task.unwrap().path().join("status")).ok());
-    let Some(status) = statuses.find(|status| status.lines().next().unwrap().ends_with(thread)) else { return 0 };
+/// How often the thread with this folder in /proc has gone to sleep, and so how often it had work.
+fn wakeups(thread: &Path) -> u64 {
+    let status = fs::read_to_string(thread.join("status")).unwrap();
     status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:")).unwrap().trim().parse().unwrap()
+}
+
+fn main_thread(server: &Server) -> PathBuf {
+    format!("/proc/{}", server.process.id()).into()
+}
+
+fn freeing_wakeups(server: &Server) -> u64 {
+    let mut threads = fs::read_dir(main_thread(server).join("task")).unwrap().map(|entry| entry.unwrap().path());
+    let is_freeing = |thread: &PathBuf| fs::read(thread.join("comm")).is_ok_and(|name| name == b"lapse_free\n");
+    threads.find(is_freeing).map_or(0, |thread| wakeups(&thread))
 }
 
 #[test]
@@ -94,9 +103,9 @@ fn the_index_of_a_huge_hash_is_freed_on_another_thread() {
     for line in ["UNLINK h", "DEL h", "RENAME small h", "SET h x", "PEXPIRE h 1", "FLUSHDB", "FLUSHALL"] {
         client.transaction(&["DEL h", "HSET small a 1"]);
         client.fill("h", 10_000, FAR);
-        let before = wakeups(&server, "lapse_free");
+        let before = freeing_wakeups(&server);
         client.must(line);
-        eventually(&format!("the thread works after {line}"), || wakeups(&server, "lapse_free") > before);
+        eventually(&format!("the thread works after {line}"), || freeing_wakeups(&server) > before);
     }
 }
 
@@ -105,10 +114,9 @@ fn the_timer_sleeps_while_nothing_is_due() {
     only_if!(cfg!(target_os = "linux"));
     let (server, mut client) = connect(&Launch::with_module().set("hz 1"));
     client.fill("h", 1000, FAR);
-    let (began, before) = (unix_ms(), wakeups(&server, "-server"));
+    let (began, before) = (unix_ms(), wakeups(&main_thread(&server)));
     sleep_past(began + 500);
-    let per_second = (wakeups(&server, "-server") - before) * 1000 / (unix_ms() - began) as u64;
-    assert!(before > 0, "the main thread was not found");
+    let per_second = (wakeups(&main_thread(&server)) - before) * 1000 / (unix_ms() - began) as u64;
     assert!(per_second <= 30, "{per_second} wake-ups a second");
 }
 
