@@ -1,4 +1,4 @@
-//! Seeded random conversations, held once with a server and once with its twin behind the proxy.
+//! Seeded random conversations, held with a server once directly and once through the proxy.
 //!
 //! `LAPSE_CONVERSATIONS` sets how many each test holds on each path.
 
@@ -8,7 +8,7 @@ use std::{env, thread};
 
 use bstr::{BString, ByteSlice};
 use fastrand::Rng;
-use lapse_tests::{Client, Flavor, Launch, Server, encode, eventually};
+use lapse_tests::{Client, Flavor, Launch, encode, eventually};
 
 use crate::rig::{Rig, transcript};
 
@@ -74,6 +74,7 @@ const CONNECTION: &[&str] = &[
     "SCRIPT EXISTS 0",
     "KEYS m?p",
 ];
+const USERS: &[&str] = &["AUTH narrow secret", "AUTH legacy secret", "AUTH app secret", "RESET"];
 /// Outside transactions, where Redis itself would break the framing of EXEC's reply.
 const SILENCE: &[&str] = &[
     "DISCARD; CLIENT REPLY OFF",
@@ -110,6 +111,11 @@ fn connection_state() {
 }
 
 #[test]
+fn users_with_few_rights() {
+    compare(&[DATA, DATA, DATA, DATA, DATA, TRANSACTIONS, CONNECTION, USERS]);
+}
+
+#[test]
 fn silenced_replies() {
     compare(&[DATA, DATA, DATA, TRANSACTIONS, CONNECTION, SILENCE]);
 }
@@ -121,13 +127,16 @@ fn subscriptions() {
 
 #[test]
 fn subscriptions_with_silenced_replies() {
-    compare(&[DATA, PUBSUB, PUBSUB, SILENCE]);
+    // Early releases of 6.2 also silence confirmations, which the proxy never does.
+    if Flavor::under_test() >= Flavor::Redis70 {
+        compare(&[DATA, PUBSUB, PUBSUB, SILENCE]);
+    }
 }
 
 fn compare(topics: &[&[&str]]) {
     let conversations = env::var("LAPSE_CONVERSATIONS").map_or(40, |count| count.parse().unwrap());
     for launch in [Launch::with_module(), Launch::plain()] {
-        let twins = Twins::start(launch);
+        let rig = start(launch);
         for seed in 0..conversations {
             let mut random = Rng::with_seed(seed);
             let mut request = || {
@@ -135,17 +144,17 @@ fn compare(topics: &[&[&str]]) {
                 request(random.choice(*topic).unwrap(), &mut random)
             };
             let mut requests: Vec<_> = (0..LENGTH).map(|_| request()).collect();
-            let Some(mut difference) = twins.difference(&requests, seed, Duration::from_secs(30)) else { continue };
+            let Some(mut report) = difference(&rig, &requests, seed, Duration::from_secs(30)) else { continue };
             // Shrinks the failure. A hang among these attempts is not waited out.
             for index in (0..LENGTH).rev() {
                 let fewer = [&requests[..index], &requests[index + 1..]].concat();
-                if let Some(smaller) = twins.difference(&fewer, seed, Duration::from_millis(500)) {
-                    (requests, difference) = (fewer, smaller);
+                if let Some(smaller) = difference(&rig, &fewer, seed, Duration::from_millis(500)) {
+                    (requests, report) = (fewer, smaller);
                 }
             }
-            panic!("seed {seed}, module {}: {requests:#?}\n{difference}", twins.rig.has_module());
+            panic!("seed {seed}, module {}: {requests:#?}\n{report}", rig.has_module());
         }
-        assert!(twins.rig.proxy.metric("lapse_rewrites_total") > 0.0);
+        assert!(rig.proxy.metric("lapse_rewrites_total") > 0.0);
     }
 }
 
@@ -172,39 +181,36 @@ fn inline(words: &[&[u8]]) -> Vec<u8> {
     (quoted.join(" ") + "\r\n").into_bytes()
 }
 
-struct Twins {
-    rig: Rig,
-    reference: Server,
+fn start(launch: Launch) -> Rig {
+    let has_field_ttls = launch.module.is_some() || Flavor::under_test().has_native_field_ttls();
+    let lifetime = if has_field_ttls { "field_ttl" } else { "key_ttl" };
+    let rules = format!(
+        "[[rule]]\nmatch = 'ad:<id>'\n{lifetime} = '1h'\n\
+         [[rule]]\nmatch = 'cap:<id>'\n{lifetime} = '1h'\nwindow = 'fixed'\njitter = '1m'\n\
+         [[rule]]\nmatch = 'day:<date>'\nkeep = '7d'\n"
+    );
+    let rig = Rig::start(launch, &rules);
+    let mut admin = rig.direct();
+    admin.must("ACL SETUSER app on >secret ~* &* +@all");
+    admin.must("ACL SETUSER narrow on >secret ~ad:* ~map +@all -hmset -pexpire -select -unwatch");
+    admin.must("ACL SETUSER legacy on >secret ~* +hset +hincrby +hget +multi +exec +auth +hello +reset");
+    rig
 }
 
-impl Twins {
-    fn start(launch: Launch) -> Self {
-        let has_field_ttls = launch.module.is_some() || Flavor::under_test().has_native_field_ttls();
-        let lifetime = if has_field_ttls { "field_ttl" } else { "key_ttl" };
-        let rules = format!(
-            "[[rule]]\nmatch = 'ad:<id>'\n{lifetime} = '1h'\n\
-             [[rule]]\nmatch = 'cap:<id>'\n{lifetime} = '1h'\nwindow = 'fixed'\njitter = '1m'\n\
-             [[rule]]\nmatch = 'day:<date>'\nkeep = '7d'\n"
-        );
-        let launch = launch.set("user app on >secret ~* &* +@all");
-        Self { reference: launch.start(), rig: Rig::start(launch, &rules) }
-    }
-
-    fn difference(&self, requests: &[BString], seed: u64, patience: Duration) -> Option<String> {
-        let bytes = [&bstr::concat(requests)[..], b"QUIT\r\n"].concat();
-        [&self.reference, &self.rig.server].into_iter().for_each(clear);
-        let (mut direct, proxied) = (self.reference.client(), self.rig.client());
-        [&direct, &proxied].iter().for_each(|client| client.socket().set_read_timeout(Some(patience)).unwrap());
-        direct.send_bytes(&bytes);
-        let (expected, actual) = (masked(transcript(&direct)), masked(in_pieces(proxied, &bytes, seed)));
-        (expected != actual).then(|| format!("direct:  {expected:?}\nproxied: {actual:?}"))
-    }
-}
-
-fn clear(server: &Server) {
-    let mut client = server.client();
-    client.must("FLUSHALL");
-    eventually("the last conversation's subscriptions are gone", || client.run("PUBLISH news probe") == 0);
+fn difference(rig: &Rig, requests: &[BString], seed: u64, patience: Duration) -> Option<String> {
+    let bytes = [&bstr::concat(requests)[..], b"QUIT\r\n"].concat();
+    let on_clean_server = |client: Client| {
+        let mut admin = rig.direct();
+        admin.must("FLUSHALL");
+        eventually("the last conversation's subscriptions are gone", || admin.run("PUBLISH news probe") == 0);
+        client.socket().set_read_timeout(Some(patience)).unwrap();
+        client
+    };
+    let mut direct = on_clean_server(rig.direct());
+    direct.send_bytes(&bytes);
+    let expected = masked(transcript(&direct));
+    let actual = masked(in_pieces(on_clean_server(rig.client()), &bytes, seed));
+    (expected != actual).then(|| format!("direct:  {expected:?}\nproxied: {actual:?}"))
 }
 
 fn in_pieces(client: Client, mut bytes: &[u8], seed: u64) -> Vec<u8> {

@@ -45,7 +45,6 @@ fn protocol_errors_come_after_earlier_replies_and_close_the_connection() {
         "*1\r\n$536870913\r\n",
         "*2\r\n$3\r\nGET\r\n$ 1\r\n",
         "ECHO \"open\r\n",
-        "ECHO 'a'b\r\n",
         &too_long,
         &format!("*{too_long}"),
         &format!("*1\r\n${too_long}"),
@@ -56,11 +55,13 @@ fn protocol_errors_come_after_earlier_replies_and_close_the_connection() {
 }
 
 #[test]
-fn a_bulk_string_must_end_in_crlf() {
+fn what_only_some_servers_tolerate_is_a_protocol_error() {
     let rig = Rig::plain("");
-    let mut client = rig.client();
-    client.send_bytes(b"*1\r\n$4\r\nPINGxx");
-    assert_error(client.last_replies().remove(0), "Protocol error");
+    for request in ["*1\r\n$4\r\nPINGxx", "ECHO 'a'b\r\n"] {
+        let mut client = rig.client();
+        client.send_bytes(request.as_bytes());
+        assert_error(client.last_replies().remove(0), "Protocol error");
+    }
 }
 
 #[test]

@@ -201,6 +201,16 @@ fn a_revoked_rewrite_falls_back_to_the_plain_write() {
 }
 
 #[test]
+fn a_revoked_rewrite_aborts_at_most_one_stepwise_transaction() {
+    let rig = Rig::with_module(KEY_RULE);
+    let mut client = app(&rig, "~* +@all");
+    client.must("HSET ad:1 a 1");
+    rig.direct().must("ACL SETUSER app -lapse.hset");
+    let [_, second] = [(); 2].map(|()| client.stepwise("MULTI; HINCRBY ad:1 n 0; HSET ad:1 a 2; EXEC"));
+    assert_eq!(second[3].ints(), [0, 0]);
+}
+
+#[test]
 fn a_denied_discard_or_exec_leaves_no_other_client_in_a_transaction() {
     let rig = Rig::with_module(KEY_RULE);
     for (rights, end) in [("~* +@all -discard", "DISCARD"), ("~* +@all -exec", "EXEC"), ("~* +@all -multi", "EXEC")] {

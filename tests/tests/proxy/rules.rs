@@ -174,6 +174,15 @@ fn a_longer_ttl_from_the_same_pipeline_or_transaction_is_not_shortened() {
 }
 
 #[test]
+fn a_transaction_that_deletes_one_field_respects_the_deadline_of_another() {
+    on_both_paths(FIELD_RULE, |rig| {
+        rig.direct().batch("HSET ad:1 a 1 b 1; HEXPIRE ad:1 18000 FIELDS 1 a");
+        rig.client().batch("MULTI; HDEL ad:1 b; HSET ad:1 a 2; EXEC");
+        assert_ttl(rig.field_ttl("ad:1", "a"), 5 * HOUR);
+    });
+}
+
+#[test]
 fn the_applications_own_ttl_has_the_last_word() {
     for_keys_and_fields("", |rig, subject| {
         for (first, last) in [("PING", "PING"), ("MULTI", "EXEC")] {
