@@ -72,7 +72,7 @@ fn the_timer_lets_clients_in_between_its_slices() {
         client.read();
         let info = client.read().text();
         let now_left = info.lines().find_map(|line| line.strip_prefix("lapse_fields:")).unwrap().parse().unwrap();
-        assert!(left - now_left < MANY / 3, "{} fields went in one piece", left - now_left);
+        assert!(left - now_left < MANY / 4, "{} fields went in one piece", left - now_left);
         left = now_left;
     }
     assert!(left < MANY, "the timer never ran");
