@@ -104,7 +104,7 @@ impl Journal {
 
     /// Within a series, the index gives the order. Across series, an offline event is known to be later only than what
     /// the journal held before it was sent. Where neither is known to be later, the ad stays.
-    pub fn judge(&self, Heard { entry, after, mark, .. }: &Heard) -> Verdict {
+    pub fn judge(&self, Heard { entry, after, .. }: &Heard) -> Verdict {
         let overtakes = |(position, online): &(StreamId, Label)| {
             if online.series == entry.label.series { online.index > entry.label.index } else { position > after }
         };
@@ -114,8 +114,7 @@ impl Journal {
             Verdict::New
         } else if self.onlines.get(&entry.ad).is_some_and(|onlines| onlines.iter().any(overtakes)) {
             Verdict::Overtaken
-        } else if *after < self.trimmed && mark.is_none() {
-            // Not so for a stream: whoever recorded an online event for it had read the stream as well.
+        } else if *after < self.trimmed {
             Verdict::TooLate
         } else if self.len() >= MAX_ENTRIES {
             Verdict::NoRoom

@@ -15,6 +15,8 @@ use crate::upstream::{Fleet, UpstreamError};
 
 const SLICE: Duration = Duration::from_micros(250);
 const PERCENT: u8 = 20;
+/// The server frees only small values itself, and leaves the rest to another thread.
+const LONGEST_UNLINK: Duration = Duration::from_micros(10);
 /// The most keys to unlink on one reading of the sources.
 pub const BATCH: usize = 128;
 
@@ -130,7 +132,7 @@ impl Keyspace {
                     .into_iter()
                     .zip(fleet.route(&commands).await?)
                     .for_each(|(index, reply)| replies[index] = reply);
-                self.pacer.charge(began.elapsed());
+                self.pacer.charge_at_most(began.elapsed(), LONGEST_UNLINK * commands.len() as u32);
             }
         }
         let outcome = |(found, reply): (&&Found, Reply)| {

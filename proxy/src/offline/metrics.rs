@@ -2,12 +2,9 @@
 
 use std::sync::LazyLock;
 
-use prometheus::{
-    Gauge, IntCounter, IntCounterVec, IntGauge, register_gauge, register_int_counter, register_int_counter_vec,
-    register_int_gauge,
-};
+use prometheus::{Gauge, IntCounter, IntCounterVec, IntGauge, Opts};
 
-pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::register().expect("the names are valid and unique"));
+use crate::metrics::registered;
 
 pub struct Metrics {
     pub events: IntCounterVec,
@@ -23,21 +20,20 @@ pub struct Metrics {
     pub oldest: Gauge,
 }
 
-impl Metrics {
-    fn register() -> prometheus::Result<Self> {
-        let counter = |name: &str, help: &str| register_int_counter!(format!("lapse_offline_{name}_total"), help);
-        Ok(Self {
-            events: register_int_counter_vec!("lapse_offline_events_total", "Events recorded", &["event"])?,
-            refused: counter("refused", "Events passed over: malformed, too late or past a limit")?,
-            lost: counter("lost", "Stream entries that were trimmed before they were read")?,
-            finished: counter("jobs_finished", "Jobs and rechecks finished")?,
-            cancelled: counter("jobs_cancelled", "Jobs cancelled because the ad came back, or may have")?,
-            keys: counter("keys_unlinked", "Keys unlinked")?,
-            passes: counter("passes", "Passes begun over the keyspace")?,
-            errors: counter("errors", "Attempts that failed and will be made again")?,
-            up: register_int_gauge!("lapse_offline_up", "Whether events are being heard and recorded")?,
-            pending: register_int_gauge!("lapse_offline_pending", "Jobs not finished, grace and recheck included")?,
-            oldest: register_gauge!("lapse_offline_oldest_pending_seconds", "Age of the oldest pending job")?,
-        })
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
+    let named = |name: &str, help: &str| Opts::new(name, help).namespace("lapse_offline");
+    let counter = |name, help| registered(IntCounter::with_opts(named(name, help)));
+    Metrics {
+        events: registered(IntCounterVec::new(named("events_total", "Events recorded"), &["event"])),
+        refused: counter("refused_total", "Events passed over: malformed, too old or past a limit"),
+        lost: counter("lost_total", "Stream entries that were trimmed before they were read"),
+        finished: counter("jobs_finished_total", "Jobs and rechecks finished"),
+        cancelled: counter("jobs_cancelled_total", "Jobs cancelled because the ad came back, or may have"),
+        keys: counter("keys_unlinked_total", "Keys unlinked"),
+        passes: counter("passes_total", "Passes begun over the keyspace"),
+        errors: counter("errors_total", "Attempts that failed and will be made again"),
+        up: registered(IntGauge::with_opts(named("up", "Whether events are being heard and recorded"))),
+        pending: registered(IntGauge::with_opts(named("pending", "Unfinished jobs, grace and recheck included"))),
+        oldest: registered(Gauge::with_opts(named("oldest_pending_seconds", "Age of the oldest unfinished job"))),
     }
-}
+});

@@ -7,9 +7,10 @@ use std::future::pending;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use tokio::task::yield_now;
 
 use super::desk::Board;
-use super::keyspace::{BATCH, Found, Keyspace, Search};
+use super::keyspace::{BATCH, Found, Keyspace, Refusal, Search};
 use super::ledger::StreamId;
 use super::metrics::METRICS;
 use crate::text::Printable;
@@ -22,6 +23,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 /// Jobs taken from the agenda, by ad.
 type Jobs = HashMap<Bytes, Vec<StreamId>>;
+/// For each ad with a key that the server would not unlink, why.
+type Refusals = HashMap<Bytes, Refusal>;
 
 pub async fn run(board: &Board, mut keyspace: Keyspace) -> Infallible {
     let mut term = board.term.subscribe();
@@ -42,7 +45,7 @@ struct Worker<'a> {
     /// Jobs that wait for the next pass, and when the first and the last of them came.
     waiting: Jobs,
     arrivals: Option<(Instant, Instant)>,
-    /// Whether the topology was learned since the last pause or error.
+    /// Whether the topology was learned since this term began, and since the last error.
     is_oriented: bool,
 }
 
@@ -65,7 +68,7 @@ impl<'a> Worker<'a> {
             }
             match pass.take() {
                 Some(current) => pass = self.advance(current).await,
-                None if has_taken_jobs => {}
+                None if has_taken_jobs => yield_now().await,
                 None => _ = tokio::time::timeout(QUIET / 4, self.board.read_at.subscribe().changed()).await,
             }
         }
@@ -123,6 +126,7 @@ impl<'a> Worker<'a> {
     async fn finish(&mut self, jobs: Jobs) {
         let mut jobs = jobs.into_iter().peekable();
         while jobs.peek().is_some() {
+            yield_now().await;
             let mut batch: Jobs = jobs.by_ref().take(BATCH).collect();
             let outcome = self.unlink_exact_keys(&batch).await;
             self.postpone_failures(&mut batch, outcome);
@@ -189,6 +193,3 @@ impl<'a> Worker<'a> {
         }
     }
 }
-
-/// For each ad with a key that the server would not unlink, why.
-type Refusals = HashMap<Bytes, super::keyspace::Refusal>;

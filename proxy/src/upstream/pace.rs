@@ -16,6 +16,8 @@ pub struct Pacer {
     rest_per_work: f64,
     batch: usize,
     network: Duration,
+    /// The server's time per key in the last batches.
+    key_costs: [Duration; 8],
     owed: Duration,
 }
 
@@ -23,7 +25,8 @@ impl Pacer {
     /// Aims at batches that hold the server for `slice`, and that together take `percent` of its time.
     pub fn new(slice: Duration, percent: u8) -> Self {
         let rest_per_work = 100.0 / f64::from(percent.clamp(1, 100)) - 1.0;
-        Self { slice, rest_per_work, batch: SMALLEST_BATCH, network: Duration::MAX, owed: Duration::ZERO }
+        let (network, owed) = (Duration::MAX, Duration::ZERO);
+        Self { slice, rest_per_work, batch: SMALLEST_BATCH, network, key_costs: [Duration::from_micros(1); 8], owed }
     }
 
     /// How many keys or fields the next batch should cover on each node.
@@ -33,20 +36,37 @@ impl Pacer {
 
     /// Takes note of a round trip that covered a whole [`Self::batch`], and sizes the next one.
     pub fn record(&mut self, round_trip: Duration) {
-        let work = self.charge(round_trip);
+        self.key_costs.rotate_right(1);
+        self.key_costs[0] = self.servers_part(round_trip) / self.batch as u32;
+        // A busy host or network delays some replies, and a busy server all. The very best may have been a short page.
+        let mut key_costs = self.key_costs;
+        let work = *key_costs.select_nth_unstable(1).1 * self.batch as u32;
+        self.earn_rest(work);
         // A distant server's round trips vary by more than a slice, which would pin the batch at its smallest.
         let target = self.slice.max((self.network / 8).min(Duration::from_millis(2)));
-        // One slow reply may be noise, and one quick reply luck.
         let scale = target.div_duration_f64(work.max(Duration::from_micros(1))).clamp(0.7, 1.25);
         self.batch = ((self.batch as f64 * scale) as usize).clamp(SMALLEST_BATCH, LARGEST_BATCH);
     }
 
     /// Takes note of any other round trip, and returns the server's part of it. It earns rest, but sizes nothing.
     pub fn charge(&mut self, round_trip: Duration) -> Duration {
-        self.network = self.network.min(round_trip);
-        let work = round_trip - self.network;
-        self.owed += work.mul_f64(self.rest_per_work).min(LONGEST_REST);
+        self.charge_at_most(round_trip, Duration::MAX)
+    }
+
+    /// [`Self::charge`] for commands that cannot take longer than `limit`, so that anything beyond is noise.
+    pub fn charge_at_most(&mut self, round_trip: Duration, limit: Duration) -> Duration {
+        let work = self.servers_part(round_trip).min(limit);
+        self.earn_rest(work);
         work
+    }
+
+    fn servers_part(&mut self, round_trip: Duration) -> Duration {
+        self.network = self.network.min(round_trip);
+        round_trip - self.network
+    }
+
+    fn earn_rest(&mut self, work: Duration) {
+        self.owed += work.mul_f64(self.rest_per_work).min(LONGEST_REST);
     }
 
     /// For strain that latency does not show, such as replica lag: rests for `pause`, then starts small again.
@@ -95,6 +115,16 @@ mod tests {
         run(&mut pacer, 30 * MICROSECOND, MICROSECOND);
         run(&mut pacer, 30 * MICROSECOND, 10 * MICROSECOND);
         assert!(pacer.batch() < 120, "{}", pacer.batch());
+    }
+
+    #[test]
+    fn is_not_slowed_by_a_host_that_delays_most_replies() {
+        let mut pacer = Pacer::new(1000 * MICROSECOND, 25);
+        for delay in [0, 20_000, 5000, 9000].into_iter().cycle().take(400) {
+            pacer.record((30 + delay + pacer.batch() as u32) * MICROSECOND);
+            assert!(pacer.rest() < Some(5000 * MICROSECOND));
+        }
+        assert!((1000..1200).contains(&pacer.batch()), "{}", pacer.batch());
     }
 
     #[test]

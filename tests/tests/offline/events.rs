@@ -46,7 +46,7 @@ fn only_a_full_match_with_exactly_that_id_goes() {
     ]);
     write(&mut redis, &(&staying | &going));
     for (ad, finished) in [&b"1001"[..], b"a[0-9]", b"?", b"\\\x1b\xff"].into_iter().zip(1..) {
-        redis.call(&args!["PUBLISH", "ad:offline", ad]);
+        redis.call(&[&b"PUBLISH"[..], b"ad:offline", ad]);
         await_count(&[&proxy], "jobs_finished", finished);
     }
     assert_same(&keys(&mut redis), &(&staying | &keys_of(0..10, 3)));

@@ -143,12 +143,32 @@ fn a_job_follows_a_sentinel_failover() {
     group.servers[1].catch_up_with(&group.servers[0]);
     let proxy = Proxy::start(&group.url(), SETTINGS);
     begin_long_job(&mut redis);
-    let failover = format!("SENTINEL FAILOVER {}", SentinelGroup::NAME);
-    eventually("the failover begins", || !group.sentinels[0].client().run(&failover).is_error());
-    eventually("the replica is promoted", || group.primary() == 1);
+    fail_over(&group);
     let mut redis = group.servers[1].client();
     announce(&mut redis, 10..11);
     eventually("the proxy subscribes there", || redis.must("PUBLISH ad:offline 11") == 1);
     settle(&mut redis, &proxy);
     assert_same(&keys(&mut redis), &keys_of(12..20, LONG_JOB_DAYS));
+}
+
+#[test]
+fn a_job_that_a_replica_never_saw_runs_again_when_it_is_promoted() {
+    let group = SentinelGroup::start(&Launch::plain());
+    let mut old = group.servers[0].client();
+    write(&mut old, &keys_of(0..2, 3));
+    let proxy = Proxy::start(&group.url(), SETTINGS);
+    group.servers[1].catch_up_with(&group.servers[0]);
+    old.must("ACL SETUSER default -psync -sync");
+    old.must("CLIENT KILL TYPE replica");
+    old.must("PUBLISH ad:offline 0");
+    await_count(&[&proxy], "jobs_finished", 1);
+    fail_over(&group);
+    await_count(&[&proxy], "jobs_finished", 2);
+    assert_same(&keys(&mut group.servers[1].client()), &keys_of([1], 3));
+}
+
+fn fail_over(group: &SentinelGroup) {
+    let failover = format!("SENTINEL FAILOVER {}", SentinelGroup::NAME);
+    eventually("the failover begins", || !group.sentinels[0].client().run(&failover).is_error());
+    eventually("the replica is promoted", || group.primary() == 1);
 }

@@ -1,6 +1,6 @@
 //! Lapse's own keys: their format, their size, and several configs sharing them.
 
-use lapse_tests::{Client, Launch, Proxy, eventually};
+use lapse_tests::{Client, Launch, Proxy, eventually, unix_ms};
 
 use crate::support::*;
 
@@ -67,4 +67,17 @@ fn an_edited_config_takes_over_pending_work_and_repeats_none() {
     proxy.await_log("reloaded");
     settle(&mut redis, &proxy);
     assert_same(&keys(&mut redis), &(&keys_of((2..10).chain([0]), 3) | &keys_of([1], 0)));
+}
+
+/// The stream is switched on again after a time without it, whose events have left the journal.
+#[test]
+fn an_old_event_is_refused_once_the_records_that_could_overtake_it_are_gone() {
+    let (_server, mut redis, mut proxy) = start(SETTINGS);
+    proxy.process.kill();
+    announce(&mut redis, 0..1);
+    redis.must(format!("HSET {STATE} trimmed [{},0]", unix_ms() - 1000));
+    proxy.restart();
+    settle(&mut redis, &proxy);
+    proxy.await_log("too old to tell whether the ad has come back");
+    assert_same(&keys(&mut redis), &keys_of(0..10, 3));
 }

@@ -29,6 +29,8 @@ pub struct Books {
     pub inbox: Inbox,
     pub plan: Plan,
     pub settings: Offline,
+    /// Whether the ledger is on another server than when it was last read to its end.
+    pub has_moved: bool,
     /// Our name on a lease. `None` in a command, which records but does not serve.
     worker: Option<u64>,
     /// What the ledger last said of our plan.
@@ -53,6 +55,7 @@ impl Books {
             inbox: Inbox::new(),
             plan: Plan::new(&settings, default_db),
             settings,
+            has_moved: false,
             worker,
             done: None,
             doubted: Vec::new(),
@@ -91,6 +94,7 @@ impl Books {
         }
         if is_at_end {
             self.restore_lost_entries();
+            self.has_moved = false;
         }
         is_at_end
     }
@@ -101,8 +105,10 @@ impl Books {
         self.board.set_duty(false);
         let agenda = self.board.agenda.replace(Agenda::new(self.settings.grace, self.settings.recheck));
         let entries = std::mem::take(&mut self.journal).into_entries();
-        // Not finished jobs: keys that are back may have been restored on purpose.
-        self.doubted.extend(entries.filter(|(position, entry)| !entry.event.starts_job() || agenda.holds(*position)));
+        // A failover takes back the last moments. Otherwise a finished job's keys may have been restored on purpose.
+        let matters =
+            |(position, entry): &(_, Entry)| self.has_moved || !entry.event.starts_job() || agenda.holds(*position);
+        self.doubted.extend(entries.filter(matters));
         self.inbox.iter_mut().for_each(|heard| heard.assumed = None);
         self.done = stored;
     }
@@ -147,7 +153,9 @@ impl Books {
             changes.extend(mark.filter(|_| mark > stored_mark).map(|mark| Change::SetMark(key, mark)));
         }
         changes.extend(self.record().map(Change::SetRecord));
-        changes.extend(self.worker.iter().flat_map(|_| self.tidy()));
+        if self.worker.is_some() && self.state.record_of(&self.plan).is_some() {
+            changes.extend(self.tidy());
+        }
         Draft { changes, verdicts }
     }
 
@@ -171,7 +179,7 @@ impl Books {
             }),
             (lease, _) => lease,
         };
-        let progress = agenda.progress(self.journal.end());
+        let progress = self.done.filter(|_| self.worker.is_none()).unwrap_or(agenda.progress(self.journal.end()));
         let is_current = stored.is_some_and(|stored| {
             (stored.progress, stored.lease) == (progress, lease) && stored.seen + ABSENT / 2 > now
         });
@@ -185,7 +193,7 @@ impl Books {
             let patience = if is_crowded || record.plan.is_kin_of(&self.plan) { ABSENT } else { ABANDONED };
             record.plan != self.plan && record.seen + patience < now
         });
-        let needed = kept.iter().map(|(_, record)| record.progress.unfinished).chain(self.done.map(|d| d.unfinished));
+        let needed = kept.iter().map(|(_, record)| self.state.first_needed_by(record));
         let recent = if is_crowded { StreamId::MAX } else { StreamId(now.saturating_sub(RETENTION), 0) };
         let trim = self.journal.last_before(needed.fold(recent, StreamId::min), MAX_TRIM);
         gone.into_iter().map(|(key, _)| Change::ForgetRecord(*key)).chain(trim.map(Change::Trim)).collect()

@@ -19,19 +19,22 @@ use super::ledger::{COMMAND_SOURCE, Commit, Entry, Event, Label, Ledger, StreamI
 use super::metrics::METRICS;
 use super::sources::{Channels, Stream, await_entries};
 use crate::config::Offline;
+use crate::net::Address;
 use crate::upstream::{Fleet, Layout, UpstreamError};
 
 /// How often to look when nothing rings: for other proxies' progress, and to renew the lease.
 const TICK: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(100);
 /// A primary that the Sentinels have replaced may go on answering, so they are asked this often.
-const SENTINEL_TICK: Duration = Duration::from_secs(3);
+const SENTINEL_TICK: Duration = Duration::from_secs(1);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Desk {
     fleet: Fleet,
     /// When the topology was last learned. `None` if it is in doubt.
     refreshed: Option<Instant>,
+    /// Where the ledger was last.
+    home: Address,
     ledger: Option<Ledger>,
     channels: Option<Channels>,
     stream: Option<Stream>,
@@ -45,6 +48,7 @@ impl Desk {
         let mut desk = Self {
             stream: settings.stream.as_ref().map(|name| Stream::new(name, &settings.id_name)),
             books: Books::new(settings, fleet.db(), worker),
+            home: Ledger::home(&fleet).clone(),
             fleet,
             refreshed: Some(Instant::now()),
             ledger: None,
@@ -54,6 +58,8 @@ impl Desk {
         desk.persist(async |desk| {
             Ledger::connect(&desk.fleet).await?.rehearse().await?;
             desk.follow().await?;
+            // Twice, so that the next event is known to be later than those that were waiting.
+            desk.sync().await?;
             desk.sync().await
         })
         .await?;
@@ -213,7 +219,11 @@ impl Desk {
 
     /// Reads the ledger to its end.
     async fn follow(&mut self) -> Result<(), UpstreamError> {
-        let mut ledger = match self.ledger.take().filter(|ledger| ledger.address() == Ledger::home(&self.fleet)) {
+        if self.home != *Ledger::home(&self.fleet) {
+            (self.home, self.ledger) = (Ledger::home(&self.fleet).clone(), None);
+            self.books.has_moved = true;
+        }
+        let mut ledger = match self.ledger.take() {
             Some(ledger) => ledger,
             None => Ledger::connect(&self.fleet).await?,
         };

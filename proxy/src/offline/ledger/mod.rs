@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 pub use entry::{Entry, Event, Label, StreamId};
 use state::to_json;
 pub use state::{
-    COMMAND_SOURCE, Lease, Mark, Plan, Progress, Record, State, channel_source, fingerprint, stream_source,
+    COMMAND_SOURCE, Lease, Mark, Plan, Progress, Record, State, channel_source, fingerprint, mark_key, stream_source,
 };
 
 use crate::net::Address;
@@ -60,23 +60,17 @@ impl Ledger {
         fleet.upstream().connect(Self::home(fleet), fleet.db()).await.map(Self)
     }
 
-    pub fn address(&self) -> &Address {
-        self.0.address()
-    }
-
     /// Queues each kind of write and discards it, so that an ACL or a read-only server shows before the first event.
     pub async fn rehearse(&mut self) -> Result<(), UpstreamError> {
-        let commands = [
-            Command::new("MULTI"),
+        let writes = [
             Command::new("XADD").args([JOURNAL, "*", "event", "none"]),
             Command::new("XTRIM").args([JOURNAL, "MINID", "0"]),
             Command::new("HSET").args([STATE, "version", VERSION]),
             Command::new("HDEL").args([STATE, "none"]),
             Command::new("UNLINK").arg(format!("{PREFIX}none")),
         ];
-        // Without an open transaction, the rest would really run.
-        let [multi, writes @ ..] = commands;
-        self.0.ask(multi).await?;
+        // Not in the pipeline: if it were refused, the writes would really run.
+        self.0.ask(Command::new("MULTI")).await?;
         let replies = self.0.pipeline(&writes).await?;
         self.0.ask(Command::new("DISCARD")).await?;
         if is_out_of_memory(&replies) { Ok(()) } else { self.check(&writes, &replies) }
@@ -131,7 +125,7 @@ impl Ledger {
     }
 
     fn check(&self, commands: &[Command], replies: &[Reply]) -> Result<(), UpstreamError> {
-        commands.iter().zip(replies).try_for_each(|(command, reply)| accepted(self.address(), command, reply))
+        commands.iter().zip(replies).try_for_each(|(command, reply)| accepted(self.0.address(), command, reply))
     }
 }
 

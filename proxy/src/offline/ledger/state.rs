@@ -27,6 +27,11 @@ pub fn stream_source(name: &str) -> String {
     format!("stream {name}")
 }
 
+/// What a stream's [`Mark`] is kept under.
+pub fn mark_key(source: &str, id_name: &str) -> u64 {
+    fingerprint(&(source, id_name))
+}
+
 /// Which events a config listens to and which keys it unlinks. Proxies share their work if their plans are equal.
 ///
 /// A stored plan only ever identifies a config: keys are unlinked by the templates in a proxy's own file.
@@ -122,6 +127,12 @@ pub struct State {
 impl State {
     pub fn record_of(&self, plan: &Plan) -> Option<&Record> {
         self.records.get(&fingerprint(plan))
+    }
+
+    /// The first entry that a plan may still need: to run its job, or to judge an event that waits in its stream.
+    pub fn first_needed_by(&self, Record { plan, progress, .. }: &Record) -> StreamId {
+        let marks = plan.sources.iter().filter_map(|source| self.marks.get(&mark_key(source, &plan.id_name)));
+        marks.map(|mark| mark.after.next()).fold(progress.unfinished, StreamId::min)
     }
 
     /// Where a plan with no record begins: at the work that its closest relative has left.

@@ -11,7 +11,7 @@ use bytes::Bytes;
 
 use super::{Inbox, message, refuse};
 use crate::offline::journal::Heard;
-use crate::offline::ledger::{Entry, Event, Label, Mark, PAGE, State, StreamId, accepted, fingerprint, stream_source};
+use crate::offline::ledger::{Entry, Event, Label, Mark, PAGE, State, StreamId, accepted, mark_key, stream_source};
 use crate::offline::metrics::METRICS;
 use crate::resp::{Command, Reply, ReplyExt, UnexpectedReply};
 use crate::upstream::{Fleet, UpstreamError};
@@ -46,9 +46,8 @@ impl Stream {
         Self { name: name.into(), id_name: id_name.into(), group, mark: None, owes_acks: false }
     }
 
-    /// What the ledger keeps this stream's mark under.
     pub fn key(&self) -> u64 {
-        fingerprint(&(&self.name, &self.id_name))
+        mark_key(&stream_source(&self.name), &self.id_name)
     }
 
     pub fn mark(&self) -> Option<Mark> {
@@ -67,7 +66,7 @@ impl Stream {
         let outline = self.outline(fleet).await?;
         self.owes_acks |= outline.has_pending;
         let mut mark = match self.mark.max(state.marks.get(&self.key()).copied()) {
-            None => Mark { id: self.acknowledged(fleet, &outline).await?, ..Mark::default() },
+            None => Mark { id: self.acknowledged(fleet, &outline).await?, after: state.trimmed, ..Mark::default() },
             // The stream was replaced, or a failover lost its end.
             Some(mark) if mark.id > outline.last => {
                 Mark { era: mark.era + 1, id: outline.delivered.min(outline.last), count: None, ..mark }
