@@ -145,6 +145,20 @@ fn the_hash_category_grants_the_commands_from_7_2_and_their_names_do_before() {
 }
 
 #[test]
+fn a_lapse_write_needs_the_right_to_its_original() {
+    let (server, mut client) = start();
+    for line in LAPSE_WRITES {
+        let original = &name(line)["LAPSE.".len()..];
+        for rules in [format!("~* +{}", name(line)), format!("~* +@all -{original}")] {
+            assert_denied(&mut user(&server, &rules), line);
+        }
+        assert_eq!(client.run("DBSIZE"), 0);
+        user(&server, &format!("~* +{} +{original}", name(line))).must(line);
+        client.must("DEL h");
+    }
+}
+
+#[test]
 fn hiding_a_due_field_needs_no_rights_and_grants_none() {
     let (server, mut client) = start_without_timer();
     client.seed("h");

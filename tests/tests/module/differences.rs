@@ -86,18 +86,6 @@ fn memory_usage_and_the_encoding_are_those_of_a_plain_hash() {
     }
 }
 
-#[test]
-fn an_hset_on_a_writable_replica_leaves_the_primarys_deadline() {
-    let (primary, mut client) = start();
-    client.seed("h");
-    let replica = Launch::with_module().set("replica-read-only no").start();
-    replica.follow(&primary);
-    let mut writer = replica.client();
-    writer.must("HSET h b 3");
-    writer.must("REPLICAOF NO ONE");
-    assert_eq!(writer.deadline("h", "b"), if module_owns_deadlines() { FAR } else { NO_TTL });
-}
-
 /// As with that server's own EXPIRE, since a replay runs the script again.
 #[test]
 fn a_relative_ttl_in_a_verbatim_script_starts_again_in_a_replay() {

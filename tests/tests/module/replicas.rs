@@ -299,3 +299,18 @@ fn a_replica_keeps_the_deadlines_of_a_key_that_only_seems_expired() {
     assert_eq!(full_syncs(&primary), 1);
     assert_eq!(reader.deadline("h", "b"), FAR);
 }
+
+#[test]
+fn an_hset_on_a_writable_replica_clears_the_deadline() {
+    let (primary, mut client) = start();
+    client.seed("h");
+    let replica = Launch::with_module().set("replica-read-only no").start();
+    replica.follow(&primary);
+    let mut writer = replica.client();
+    client.must("HINCRBYFLOAT h b 0.5");
+    replica.catch_up_with(&primary);
+    assert_eq!(writer.deadline("h", "b"), FAR, "the primary's HINCRBYFLOAT arrives as an HSET too");
+    writer.must("HSET h b 3");
+    writer.must("REPLICAOF NO ONE");
+    assert_eq!(writer.deadline("h", "b"), NO_TTL);
+}

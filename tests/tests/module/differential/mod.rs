@@ -136,11 +136,10 @@ fn a_due_field_is_as_good_as_deleted() {
     }
 }
 
-/// Plays episodes on `primary`, and after each hands its state to `check`, which compares a copy on `follower`.
-fn after_each_episode(primary: &Server, follower: Flavor, usual_seeds: Range<u64>, mut check: impl FnMut(Snapshot)) {
-    // A follower with native TTLs loses a field whose HPERSIST reaches it after the deadline.
-    let mut player =
-        Player::new(primary, if follower.has_native_field_ttls() { Expiry::Timer } else { Expiry::Racing });
+/// Plays episodes on `primary`, and after each hands its state to `check`.
+fn after_each_episode(primary: &Server, usual_seeds: Range<u64>, mut check: impl FnMut(Snapshot)) {
+    // With native TTLs, a follower loses a field whose HPERSIST reaches it after the deadline.
+    let mut player = Player::new(primary, if module_owns_deadlines() { Expiry::Racing } else { Expiry::Timer });
     for seed in seeds(usual_seeds) {
         let mut stream = player.stream(seed);
         let mut turns = [Stream::any_step, Stream::any_step, Stream::any_step, Stream::expiry].into_iter().cycle();
@@ -156,7 +155,7 @@ fn a_replica_and_its_own_replica_end_up_the_same() {
     let primary = Launch::with_module().set("hz 500").start();
     let replica = replica_of(&primary);
     let chained = replica_of(&replica);
-    after_each_episode(&primary, host(), 180..210, |state| {
+    after_each_episode(&primary, 180..210, |state| {
         for (follower, leader) in [(&replica, &primary), (&chained, &replica)] {
             follower.catch_up_with(leader);
             state.assert_held_by(follower);
@@ -168,7 +167,7 @@ fn a_replica_and_its_own_replica_end_up_the_same() {
 fn an_aof_replay_and_an_rdb_reload_end_up_the_same() {
     let server = with_aof(Launch::with_module()).set("hz 500").start();
     let mut client = server.client();
-    after_each_episode(&server, host(), 210..230, |state| {
+    after_each_episode(&server, 210..230, |state| {
         for reload in ["DEBUG LOADAOF", "DEBUG RELOAD"] {
             client.must(reload);
             state.assert_held_by(&server);
@@ -180,7 +179,7 @@ fn an_aof_replay_and_an_rdb_reload_end_up_the_same() {
 fn writes_replicate_as_commands_that_redis_8_knows() {
     only_if!(successor().is_installed());
     let (primary, replica) = with_native_replica(successor());
-    after_each_episode(&primary, successor(), 230..245, |state| {
+    after_each_episode(&primary, 230..245, |state| {
         replica.catch_up_with(&primary);
         state.assert_held_by(&replica);
     });
