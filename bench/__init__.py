@@ -1,0 +1,1 @@
+"""Lapse's benchmarks. scripts/bench installs the peers and runs them."""

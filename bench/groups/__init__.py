@@ -1,0 +1,1 @@
+"""One module per group of figures. Each has a function `run` that takes a Plan and yields Tables."""
