@@ -214,7 +214,7 @@ impl Display for Obstacle<'_> {
             Self::Error(reply) => write!(f, "attaching it failed: {}", Printable(reply.trim_ascii_end()).shortened()),
             Self::Opaque => f.write_str("its connection passes bytes unread"),
             Self::Transaction => f.write_str(
-                "without the module, TTLs follow the EXEC, and the transaction may have replaced the key by then",
+                "without the module, TTLs follow the EXEC, and the transaction also changes the key or its deadlines",
             ),
         }
     }

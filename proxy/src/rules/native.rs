@@ -13,11 +13,11 @@ use crate::resp::{self, Command, Request};
 /// The TTLs that one write is owed.
 pub struct Attachment {
     pub plan: Plan,
-    /// Whether the fields may have deadlines that the write is about to clear.
-    pub needs_survey: bool,
     write: HashWrite,
     key: Bytes,
     fields: Vec<Bytes>,
+    /// Those that may have a deadline which the write is about to clear.
+    surveyed: Vec<Bytes>,
 }
 
 /// What the server can be told about the key's TTL.
@@ -32,30 +32,35 @@ impl Attachment {
     /// `request` lies within `source`.
     pub fn new(write: HashWrite, request: &Request<'_>, source: &Bytes, plan: Plan) -> Self {
         let mut arguments = request.arguments().map(|argument| source.slice_ref(argument));
-        Self {
-            plan,
-            needs_survey: plan.field.is_some() && write.overwrites(),
-            write,
-            key: arguments.next().unwrap_or_default(),
-            fields: arguments.step_by(2).collect(),
-        }
+        let key = arguments.next().unwrap_or_default();
+        let fields: Vec<_> = arguments.step_by(2).filter(|_| plan.field.is_some()).collect();
+        Self { plan, write, key, surveyed: if write.overwrites() { fields.clone() } else { Vec::new() }, fields }
     }
 
     pub fn key(&self) -> &Bytes {
         &self.key
     }
 
-    /// Leaves these fields to the application.
-    pub fn exclude_fields(&mut self, excluded: impl Fn(&[u8]) -> bool) {
+    /// Leaves these fields to the application, and returns whether there were any.
+    pub fn exclude_fields(&mut self, excluded: impl Fn(&[u8]) -> bool) -> bool {
+        let before = self.fields.len();
         self.fields.retain(|field| !excluded(field));
-        if self.fields.is_empty() {
-            (self.plan.field, self.needs_survey) = (None, false);
-        }
+        self.skip_survey(excluded);
+        self.fields.len() < before
+    }
+
+    /// For fields that will have no deadline by the time of the write, whatever they have now.
+    pub fn skip_survey(&mut self, skipped: impl Fn(&[u8]) -> bool) {
+        self.surveyed.retain(|field| !skipped(field));
+    }
+
+    pub fn needs_survey(&self) -> bool {
+        !self.surveyed.is_empty()
     }
 
     /// What to ask just before the write: HSET is about to clear deadlines that the rule must respect.
     pub fn survey(&self) -> Option<Command> {
-        self.needs_survey.then(|| with_fields(Command::new("HPEXPIRETIME").key(&self.key), self.fields.iter()))
+        self.needs_survey().then(|| with_fields(Command::new("HPEXPIRETIME").key(&self.key), self.surveyed.iter()))
     }
 
     pub fn was_written(&self, reply: &[u8]) -> bool {
@@ -63,7 +68,9 @@ impl Attachment {
     }
 
     pub fn field_commands(&self, survey: &[u8], now_ms: i64) -> Vec<Command> {
-        let Some(Ttl { millis, window }) = self.plan.field else { return Vec::new() };
+        let Some(Ttl { millis, window }) = self.plan.field.filter(|_| !self.fields.is_empty()) else {
+            return Vec::new();
+        };
         let expire = |condition| {
             with_fields(Command::new("HPEXPIRE").key(&self.key).arg(millis).arg(condition), self.fields.iter())
         };
@@ -72,7 +79,7 @@ impl Attachment {
             commands.push(expire("GT"));
         }
         let mut cleared = BTreeMap::<i64, Vec<&Bytes>>::new();
-        for (field, deadline) in self.fields.iter().zip(resp::elements(survey).filter_map(resp::integer)) {
+        for (field, deadline) in self.surveyed.iter().zip(resp::elements(survey).filter_map(resp::integer)) {
             if deadline > 0 && (window == Window::Fixed || deadline > now_ms + millis as i64) {
                 cleared.entry(deadline).or_default().push(field);
             }

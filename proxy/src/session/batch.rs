@@ -48,9 +48,15 @@ pub fn independent<'a>(requests: impl Iterator<Item = Request<'a>>) -> impl Iter
 pub struct Footprint<'a> {
     replaced: HashSet<&'a [u8]>,
     expired: HashSet<&'a [u8]>,
-    /// By key, the words of the commands that delete fields or set their deadlines.
-    fields: HashMap<&'a [u8], HashSet<&'a [u8]>>,
+    /// By key and field. Every word of such a command counts as a field.
+    fields: HashMap<&'a [u8], HashMap<&'a [u8], FieldChange>>,
     anything: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum FieldChange {
+    Deleted,
+    Retimed,
 }
 
 impl<'a> Footprint<'a> {
@@ -59,7 +65,10 @@ impl<'a> Footprint<'a> {
         match (Kind::of(request), Word::new(request.name()).as_bytes()) {
             (Kind::Read | Kind::HashWrite(_) | Kind::Exec | Kind::Unwatch | Kind::Blocking, _) => {}
             (Kind::Write, b"publish" | b"spublish") => {}
-            (Kind::Write, [b'h', ..]) => self.fields.entry(key).or_default().extend(request.arguments().skip(1)),
+            (Kind::Write, name @ [b'h', ..]) => {
+                let change = if name.ends_with(b"del") { FieldChange::Deleted } else { FieldChange::Retimed };
+                self.fields.entry(key).or_default().extend(request.arguments().skip(1).map(|field| (field, change)));
+            }
             (Kind::Write, b"mset") => self.replaced.extend(request.arguments().step_by(2)),
             (Kind::Write, b"del" | b"unlink" | b"copy" | b"bitop" | b"sort" | b"georadius" | b"georadiusbymember")
             | (Kind::Rename | Kind::Script, _) => self.replaced.extend(request.arguments()),
@@ -70,7 +79,7 @@ impl<'a> Footprint<'a> {
     }
 
     /// Whether a deadline that was read before these commands may be out of date after them.
-    pub fn touches(&self, key: &[u8]) -> bool {
+    fn touches(&self, key: &[u8]) -> bool {
         self.replaces(key) || self.fields.contains_key(key)
     }
 
@@ -82,7 +91,7 @@ impl<'a> Footprint<'a> {
         self.expired.contains(key)
     }
 
-    pub fn names_field(&self, key: &[u8], field: &[u8]) -> bool {
-        self.fields.get(key).is_some_and(|words| words.contains(field))
+    pub fn field_change(&self, key: &[u8], field: &[u8]) -> Option<FieldChange> {
+        self.fields.get(key)?.get(field).copied()
     }
 }

@@ -12,7 +12,7 @@ use crate::relay::rulebook::{Course, Obstacle, Rulebook};
 use crate::resp::{self, Command, Request};
 use crate::rules::{Attachment, KeyState};
 use crate::session::Kind;
-use crate::session::batch::Footprint;
+use crate::session::batch::{FieldChange, Footprint};
 
 /// TTLs that are owed if a write succeeds.
 pub struct Debt {
@@ -33,10 +33,10 @@ impl Debt {
 
 impl Client {
     /// For one request, or for the requests of one transaction, with or without its MULTI and EXEC.
-    pub(super) fn debts(
+    pub(super) fn debts<'a>(
         &self,
         rulebook: &Rulebook,
-        bytes: &Bytes,
+        bytes: &'a Bytes,
         target: Target,
         unit: usize,
         is_transaction: bool,
@@ -46,32 +46,37 @@ impl Client {
             return Vec::new();
         }
         let requests: Vec<_> = Request::all(bytes).filter(|request| !request.is("multi")).collect();
-        let (mut earlier, mut touched) = (Footprint::default(), Vec::new());
-        for request in &requests {
-            touched.push(earlier.touches(request.argument(0).unwrap_or_default()));
+        let mut earlier = Footprint::default();
+        let debt = |(position, request): (usize, &Request<'a>)| {
             earlier.note(request);
-        }
+            let Course::Attach(rule, write) = rulebook.consult(Kind::of(request), request, capabilities) else {
+                return None;
+            };
+            let (key, plan) = (request.argument(0)?, rulebook.plan(rule, request));
+            let mut attachment = Attachment::new(write, request, bytes, plan);
+            attachment.skip_survey(|field| earlier.replaces(key) || earlier.field_change(key, field).is_some());
+            // The survey cannot see a deadline that the transaction itself sets, and a guess might shorten it.
+            let is_retimed = |field: &[u8]| earlier.field_change(key, field) == Some(FieldChange::Retimed);
+            if write.overwrites() && attachment.exclude_fields(is_retimed) {
+                rulebook.unenforced(rule, key, Obstacle::Transaction);
+            }
+            let element = is_transaction.then_some(position);
+            Some(Debt { attachment, rule, has_conditions: capabilities.expire_conditions, unit, element })
+        };
+        let candidates: Vec<_> = requests.iter().enumerate().map(debt).collect();
+
         // TTLs that follow the EXEC must not land on a key that has been replaced, or override the application's own.
         let (mut debts, mut later) = (Vec::new(), Footprint::default());
-        for (position, request) in requests.iter().enumerate().rev() {
+        for (request, candidate) in requests.iter().zip(candidates).rev() {
             let key = request.argument(0).unwrap_or_default();
-            match rulebook.consult(Kind::of(request), request, capabilities) {
-                Course::Attach(rule, _) if later.replaces(key) => rulebook.unenforced(rule, key, Obstacle::Transaction),
-                Course::Attach(rule, write) => {
-                    let mut attachment = Attachment::new(write, request, bytes, rulebook.plan(rule, request));
-                    attachment.needs_survey &= !touched[position];
-                    attachment.plan.key.take_if(|_| later.sets_key_ttl(key));
-                    attachment.exclude_fields(|field| later.names_field(key, field));
-                    let element = is_transaction.then_some(position);
-                    debts.push(Debt {
-                        attachment,
-                        rule,
-                        has_conditions: capabilities.expire_conditions,
-                        unit,
-                        element,
-                    });
+            match candidate {
+                None => later.note(request),
+                Some(debt) if later.replaces(key) => rulebook.unenforced(debt.rule, key, Obstacle::Transaction),
+                Some(mut debt) => {
+                    debt.attachment.plan.key.take_if(|_| later.sets_key_ttl(key));
+                    debt.attachment.exclude_fields(|field| later.field_change(key, field).is_some());
+                    debts.push(debt);
                 }
-                _ => later.note(request),
             }
         }
         debts.reverse();
@@ -143,7 +148,7 @@ fn due(debts: Vec<Debt>, surveys: &[Answer], answers: &[Answer]) -> Vec<(Debt, B
     let mut elements = vec![None; answers.len()];
     let mut surveys = surveys.iter().map(|survey| survey.bytes.clone());
     let with_survey = |debt: Debt| {
-        let survey = if debt.attachment.needs_survey { surveys.next()? } else { Bytes::new() };
+        let survey = if debt.attachment.needs_survey() { surveys.next()? } else { Bytes::new() };
         let reply = match (debt.element, last_replies[debt.unit]) {
             (None, reply) => reply,
             (Some(element), exec) => {
