@@ -104,7 +104,7 @@ fn wait_still_covers_a_write_after_the_client_changed_connections() {
     let answers = [
         "SELECT 1; DEL nothing",
         "WAIT 1 1; DEL nothing",
-        "BLPOP nothing 0.001",
+        "BLPOP nothing 0.002",
         "CLIENT SETNAME n; DEL nothing",
         "WATCH a; MULTI; GET a; EXEC",
         "RESET",

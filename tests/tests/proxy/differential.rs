@@ -67,8 +67,8 @@ const CONNECTION: &[&str] = &[
     "CLIENT GETNAME",
     "CLIENT SETINFO LIB-NAME tester",
     "NEVERHEARDOF {value}",
-    "RPUSH queue x; BLPOP queue 0.001",
-    "BLPOP empty 0.001",
+    "RPUSH queue x; BLPOP queue 0.002",
+    "BLPOP empty 0.002",
     "WAIT 0 0",
     "WAIT {value} 1",
     "SCRIPT EXISTS 0",
@@ -189,7 +189,8 @@ fn start(launch: Launch) -> Rig {
          [[rule]]\nmatch = 'cap:<id>'\n{lifetime} = '1h'\nwindow = 'fixed'\njitter = '1m'\n\
          [[rule]]\nmatch = 'day:<date>'\nkeep = '7d'\n"
     );
-    let rig = Rig::start(launch, &rules);
+    // A blocked client times out only on a tick.
+    let rig = Rig::start(launch.set("hz 500"), &rules);
     let mut admin = rig.direct();
     admin.must("ACL SETUSER app on >secret ~* &* +@all");
     admin.must("ACL SETUSER narrow on >secret ~ad:* ~map +@all -hmset -pexpire -select -unwatch");

@@ -82,11 +82,11 @@ fn a_client_whose_state_died_with_the_server_is_closed() {
 
 #[test]
 fn a_loading_server_says_so_itself() {
-    let slow = Launch::with_module().set("loading-process-events-interval-bytes 1024").set("rdbcompression no");
-    let mut rig = Rig::start(slow, KEY_RULE);
+    let mut rig = Rig::start(Launch::with_module().set("rdbcompression no"), KEY_RULE);
     let (mut client, mut direct) = (rig.warm_client(), rig.direct());
-    direct.pipeline((0..3000).map(|number| args!["SET", number, [b'x'; 2048]]));
-    direct.must("CONFIG SET key-load-delay 30000");
+    // A loading server attends to its clients once every 2 MiB.
+    direct.pipeline((0..50).map(|number| args!["SETRANGE", number, 2 << 20, "x"]));
+    direct.must("CONFIG SET key-load-delay 400000");
     direct.send("DEBUG RELOAD");
     eventually("the server is loading", || client.run("EXISTS 1").is_error());
     assert_error(client.run("HSET ad:1 a 1"), "LOADING");

@@ -77,7 +77,8 @@ fn a_web_page_cannot_post_commands() {
 fn every_reply_type_passes_as_the_server_spelled_it() {
     let rig = Rig::plain("");
     for kind in "string integer double bignum null array set map attrib push verbatim true false".split(' ') {
-        for version in [2, 3] {
+        // A push in RESP2 crashes 6.2.
+        for version in if kind == "push" { 3..=3 } else { 2..=3 } {
             let requests = format!("CLIENT REPLY SKIP; HELLO {version}; DEBUG PROTOCOL {kind}; ECHO after; QUIT");
             assert_same_as_direct(&rig, &script(&requests));
         }
