@@ -45,7 +45,7 @@ pub fn run_from_filter(lapse: &Lapse, ctx: &Ctx) {
     if ctx.paused() {
         // This command may end the pause, and those that it releases do not pass the filter on every server.
         lapse.timer.wake_now(ctx);
-    } else if !ctx.flags().loading() {
+    } else if !ctx.flags().loading() && ctx.can_open_keys() {
         ctx.in_command(|ctx| run(&lapse.scope(ctx)));
     }
 }

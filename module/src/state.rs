@@ -28,6 +28,8 @@ pub struct Lapse {
     pub renamed_commands: Cell<bool>,
     pub settings: Cell<Settings>,
     pub index: RefCell<Index>,
+    /// Following them costs every HSET a fifth of its time, so that begins with the first deadline.
+    follows_hash_events: Cell<bool>,
     pub expired_fields: Cell<u64>,
     /// Deadlines given up, and their values kept, because the module could not be sure that they still applied.
     pub dropped_deadlines: Cell<u64>,
@@ -57,6 +59,13 @@ impl Lapse {
     pub fn scope<'a>(&'a self, ctx: &'a Ctx) -> Scope<'a> {
         let flags = ctx.flags();
         Scope { lapse: self, ctx, flags, now: self.clock.now(ctx, flags) }
+    }
+
+    /// Has to come with whatever puts a new deadline into the index.
+    pub fn follow_hash_events(&self, ctx: &Ctx) {
+        if !self.follows_hash_events.replace(true) {
+            ctx.follow_hash_events();
+        }
     }
 
     pub fn tracks(&self, db: Db, key: &[u8]) -> bool {
@@ -89,6 +98,6 @@ pub struct Scope<'a> {
 impl Scope<'_> {
     /// Whether the module may change data on its own account. A replica that did would differ from its primary.
     pub fn may_write(&self) -> bool {
-        self.flags.leads() && !self.ctx.paused()
+        self.flags.leads() && !self.ctx.paused() && self.ctx.can_open_keys()
     }
 }

@@ -83,13 +83,12 @@ impl Timer {
 }
 
 impl Scope<'_> {
-    /// Makes sure that the timer fires once a field with this deadline is due.
+    /// A field has been given this deadline.
     pub fn expect(&self, deadline: Option<Millis>) {
-        if let Some(deadline) = deadline
-            && self.flags.leads()
-            && self.lapse.settings.get().active_expire
-        {
-            self.lapse.timer.wake_at(self.ctx, self.now, deadline.saturating_add(1));
+        let Some(deadline) = deadline else { return };
+        self.lapse.follow_hash_events(self.ctx);
+        if self.flags.leads() && self.lapse.settings.get().active_expire {
+            self.lapse.timer.wake_at(self.ctx, self.now, deadline + 1);
         }
     }
 
@@ -130,8 +129,9 @@ pub fn cron(scope: &Scope) {
 }
 
 fn schedule(scope: &Scope) {
-    let earliest = if scope.lapse.timer.has_upkeep() { 0 } else { scope.lapse.index.borrow().earliest() };
-    scope.expect(Some(earliest));
+    let Scope { lapse, ctx, now, .. } = *scope;
+    let at = if lapse.timer.has_upkeep() { now } else { lapse.index.borrow().earliest().saturating_add(1) };
+    lapse.timer.wake_at(ctx, now, at);
 }
 
 pub fn before_command(lapse: &Lapse, ctx: &Ctx) {
@@ -150,9 +150,7 @@ fn make_room(lapse: &Lapse, ctx: &Ctx) {
     {
         ctx.in_command(|ctx| {
             let scope = lapse.scope(ctx);
-            for_a_while(pace::longest(lapse.settings.get()), || {
-                ctx.memory_ratio() >= FULL && expire_step(&scope, false)
-            });
+            while ctx.memory_ratio() >= FULL && expire_step(&scope, false) {}
         });
     }
 }

@@ -11,10 +11,8 @@ use crate::settings::Settings;
 
 const SHORTEST: Duration = Duration::from_micros(50);
 
-/// Only clients that themselves keep the loop busy for long get slices this long, so that expiry keeps up with them.
-pub fn longest(settings: Settings) -> Duration {
-    settings.slice * 5
-}
+/// Only clients that themselves keep the loop busy for long get this many slices in one, so that expiry keeps up.
+const MOST_SLICES: u32 = 5;
 
 #[derive(Default)]
 pub struct Pace {
@@ -35,7 +33,7 @@ impl Pace {
             None => settings.slice,
             Some(since) if self.command_seen.get() => {
                 let share = (now - since) * settings.busy_percent / (100 - settings.busy_percent);
-                share.clamp(shortest, longest(settings))
+                share.clamp(shortest, settings.slice * MOST_SLICES)
             }
             Some(_) => (self.last_budget.get() * 2).clamp(shortest, settings.slice),
         };

@@ -112,8 +112,8 @@ pub fn hide(scope: &Scope, command: &mut Pending) {
     if flags.loading() || flags.in_script() && lapse.version < REPLICATES_EFFECTS {
         return;
     }
-    let has_key =
-        |db: &Db| lapse.tracks(*db, key.bytes()) || ctx.db_size() > 0 && ctx.peek(&key).kind() != KeyKind::Missing;
+    let may_exist = || ctx.db_size() > 0 && (!ctx.can_open_keys() || ctx.peek(&key).kind() != KeyKind::Missing);
+    let has_key = |db: &Db| lapse.tracks(*db, key.bytes()) || may_exist();
     let dbs: Dbs = (0..).take_while(|&db| ctx.select(db)).filter(has_key).collect();
     let index = lapse.index.borrow();
     for position in 2..command.len() {

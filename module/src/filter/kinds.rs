@@ -121,7 +121,7 @@ const fn slot(name: &[u8]) -> usize {
 
 pub fn classify(name: &[u8]) -> Option<&'static Kind> {
     let (known, kind) = SLOTS[slot(name)]?;
-    name.eq_ignore_ascii_case(known.as_bytes()).then_some(kind)
+    (name.len() == known.len() && known.bytes().zip(name).all(|(a, b)| a == b.to_ascii_lowercase())).then_some(kind)
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ mod kinds;
 mod records;
 mod waiting;
 
+use std::cell::LazyCell;
 use std::iter;
 
 use self::kinds::{Effect, HashUse, Kind, Positions, classify, every};
@@ -41,7 +42,7 @@ pub fn inspect(lapse: &Lapse, ctx: &Ctx, command: &mut Pending) {
 #[cold]
 fn forget_records(lapse: &Lapse, command: &Pending) {
     for key in command.args(1).take(2) {
-        lapse.records.borrow_mut().take(key.address(), key.bytes());
+        lapse.records.borrow_mut().forget(key.address());
     }
 }
 
@@ -94,18 +95,22 @@ fn at(command: &Pending, positions: Positions) -> impl Iterator<Item = &[u8]> + 
 
 fn use_hash(lapse: &Lapse, ctx: &Ctx, command: &mut Pending, usage: HashUse) {
     note_pause(lapse, ctx);
-    if lapse.waiting.borrow().any()
-        && let Some(key) = command.arg(1)
-    {
-        lapse.waiting.borrow_mut().note_touch(usage.reach, key.bytes(), at(command, usage.fields));
+    let Some(key) = command.arg(1) else { return };
+    let (address, key) = (key.address(), key.bytes());
+    let (maybe_waiting, maybe_tracked) = (lapse.waiting.borrow().any(), lapse.index.borrow().may_hold(key));
+    if maybe_waiting {
+        lapse.waiting.borrow_mut().note_touch(usage.reach, key, at(command, usage.fields));
     }
-    if let Some(now) = passive::now_if_any_due(lapse, ctx) {
+    if usage.effect == Effect::RecordedWrite {
+        // A key without deadlines may have some by the time that a waiting command runs.
+        if maybe_tracked || maybe_waiting {
+            lapse.records.borrow_mut().put(address, key, at(command, usage.fields));
+        } else {
+            lapse.records.borrow_mut().forget(address);
+        }
+    }
+    if maybe_tracked && let Some(now) = passive::now_if_any_due(lapse, ctx) {
         avoid_due(lapse, ctx, command, usage, now);
-    }
-    if usage.effect == Effect::RecordedWrite
-        && let Some(key) = command.arg(1)
-    {
-        lapse.records.borrow_mut().put(key.address(), key.bytes(), at(command, usage.fields));
     }
 }
 
@@ -173,14 +178,15 @@ pub fn end_pause(scope: &Scope) {
 }
 
 fn expire_touched(lapse: &Lapse, ctx: &Ctx, touched: &Touched) {
-    let Some(now) = passive::now_if_any_due(lapse, ctx).filter(|_| lapse.scope(ctx).may_write()) else { return };
+    let Some(now) = passive::now_if_any_due(lapse, ctx) else { return };
+    let may_write = LazyCell::new(|| lapse.scope(ctx).may_write());
     for (reach, key, fields) in touched.iter() {
         let dbs = passive::find(lapse, now, reach, key, fields.clone());
-        if !dbs.is_empty() {
+        if !dbs.is_empty() && *may_write {
             passive::expire(lapse, ctx, &dbs, reach, key, fields);
         }
     }
-    if touched.incomplete {
+    if touched.incomplete && *may_write {
         passive::expire_any(lapse, ctx);
     }
 }

@@ -38,7 +38,11 @@ struct Generation {
 }
 
 impl Generation {
+    #[inline]
     fn remove(&mut self, address: usize) -> Option<Names> {
+        if self.records.is_empty() {
+            return None;
+        }
         let record = self.records.remove(&address)?;
         self.bytes -= record.bytes() + OVERHEAD;
         if self.records.is_empty() {
@@ -70,6 +74,13 @@ impl Records {
         self.newest_address = None;
         let mut names = self.newest.iter();
         (names.next() == Some(key)).then_some(names)
+    }
+
+    /// Makes sure that the command with this key argument finds no earlier command's record.
+    pub fn forget(&mut self, address: usize) {
+        self.newest_address.take_if(|newest| *newest == address);
+        self.young.remove(address);
+        self.old.remove(address);
     }
 
     pub fn age(&mut self, now: Millis, any_waiting: bool) {

@@ -196,6 +196,10 @@ impl<'a> Indexed<'a> {
 
 impl<'a> Hash<'a> for Indexed<'a> {
     fn open(scope: &'a Scope<'a>, key: &'a Str) -> Result<Self, Error> {
+        if let Some((names, fields)) = scope.lapse.index.borrow().memory_of(scope.ctx.db(), key.bytes()) {
+            prefetch(names);
+            prefetch(fields);
+        }
         Self::new(scope, key, scope.ctx.write(key))
     }
 

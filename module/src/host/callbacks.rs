@@ -147,7 +147,7 @@ pub(super) unsafe extern "C" fn internal(raw: *mut RedisModuleCtx, _: *mut *mut 
 pub(super) unsafe extern "C" fn filter(command: *mut raw::RedisModuleCommandFilterCtx) {
     if !SHARED.own_call.replace(false) {
         // SAFETY: this is the filter call that `command` belongs to.
-        unsafe { enter(detached(), |module, ctx| module.filter(ctx, &mut Pending::new(command))) };
+        unsafe { enter(detached(), |module, ctx| module.filter(ctx, &mut Pending::new(ctx, command))) };
     }
 }
 

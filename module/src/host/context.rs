@@ -13,6 +13,8 @@ use crate::index::{Db, Millis};
 pub struct Ctx {
     pub(super) raw: *mut raw::RedisModuleCtx,
     pub(super) key_open: Cell<bool>,
+    /// The command being filtered, if this is the filter's context.
+    pub(super) filtered: Cell<*mut raw::RedisModuleCommandFilterCtx>,
 }
 
 /// The state of the server, and of the client if there is one.
@@ -90,7 +92,7 @@ impl Ctx {
     /// # Safety
     /// `raw` is a context with a client, and the result is dropped before the server's call to the module returns.
     pub(super) unsafe fn new(raw: *mut raw::RedisModuleCtx) -> Self {
-        Self { raw, key_open: Cell::new(false) }
+        Self { raw, key_open: Cell::new(false), filtered: Cell::new(ptr::null_mut()) }
     }
 
     pub(super) fn assert_no_key_open(&self) {

@@ -2,14 +2,15 @@
 
 use redis_module::raw;
 
-use super::{OwnedStr, Str};
+use super::{Ctx, OwnedStr, Str};
 
 pub struct Pending(*mut raw::RedisModuleCommandFilterCtx);
 
 impl Pending {
     /// # Safety
-    /// `raw` is the argument of the filter call that is running, and the result is dropped before that returns.
-    pub(super) unsafe fn new(raw: *mut raw::RedisModuleCommandFilterCtx) -> Self {
+    /// `raw` is the argument of the filter call that is running, and neither the result nor `ctx` outlives it.
+    pub(super) unsafe fn new(ctx: &Ctx, raw: *mut raw::RedisModuleCommandFilterCtx) -> Self {
+        ctx.filtered.set(raw);
         Self(raw)
     }
 
@@ -40,5 +41,21 @@ impl Pending {
     pub fn push(&mut self, arg: OwnedStr) {
         // SAFETY: inserting at the end is allowed, so the server takes over our reference.
         unsafe { api!(RedisModule_CommandFilterArgInsert)(self.0, self.len() as i32, arg.into_raw()) };
+    }
+}
+
+impl Ctx {
+    /// False in the filter of a client that has CLIENT NO-TOUCH on. For such a client Redis 7.2 reads the running
+    /// command whenever a key is looked up, and crashes since there is none yet.
+    pub fn can_open_keys(&self) -> bool {
+        let command = self.filtered.get();
+        // SAFETY: a filter context that is not null belongs to the call that is running.
+        let client =
+            unsafe { raw::RedisModule_CommandFilterGetClientId.filter(|_| !command.is_null()).map(|id| id(command)) };
+        let Some(Ok(reply)) = client.map(|id| self.ask(c"client", &[b"list", b"id", id.to_string().as_bytes()])) else {
+            return true;
+        };
+        let mut properties = reply.value().bytes().unwrap_or_default().split(|&byte| byte == b' ');
+        !properties.any(|property| property.starts_with(b"flags=") && property.contains(&b'T'))
     }
 }

@@ -20,7 +20,6 @@ const VALKEY_ATOMIC_SLOT_MIGRATION: u32 = 1 << 5;
 
 /// Not strings, lists or sets: each event costs a SET a tenth of its time, so the filter watches for those instead.
 const KEY_EVENTS: c_int = raw::REDISMODULE_NOTIFY_GENERIC
-    | raw::REDISMODULE_NOTIFY_HASH
     | raw::REDISMODULE_NOTIFY_EXPIRED
     | raw::REDISMODULE_NOTIFY_EVICTED
     | raw::REDISMODULE_NOTIFY_LOADED;
@@ -97,6 +96,15 @@ fn register_hooks(ctx: &Ctx, manifest: &Manifest) {
         if manifest.follows_keys {
             api!(RedisModule_SubscribeToKeyspaceEvents)(ctx.raw, KEY_EVENTS, Some(callbacks::key_event));
         }
+    }
+}
+
+impl Ctx {
+    /// Adds the hash events to those that [`Module::key_event`](super::Module::key_event) sees. It cannot be undone.
+    pub fn follow_hash_events(&self) {
+        let class = raw::REDISMODULE_NOTIFY_HASH;
+        // SAFETY: the callback has the signature that the server expects.
+        unsafe { api!(RedisModule_SubscribeToKeyspaceEvents)(self.raw, class, Some(callbacks::key_event)) };
     }
 }
 

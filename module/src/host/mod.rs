@@ -7,6 +7,7 @@
 //!    holding one proves it.
 //! 2. **Open keys.** A [`Key`] points at a value, which a command or an event handler could free. A context therefore
 //!    refuses, by a panic, to run either while it has a key open.
+//!    In the filter, [`Ctx::can_open_keys`] has to be asked before anything that opens one.
 //! 3. **Panics.** Every function that the server calls catches them, and logs them.
 //!
 //! Opening a key, calling a command, creating a key and firing an event can each re-enter the [`Module`], so it must
@@ -58,7 +59,7 @@ pub trait Module {
     fn command(&self, ctx: &Ctx, id: usize, args: &[&Str]) -> Result<(), Error>;
     /// Sees every command but the module's own calls, before the server checks, queues or runs it.
     fn filter(&self, ctx: &Ctx, command: &mut Pending);
-    /// Sees every generic, hash, expiry, eviction and load event but the module's own.
+    /// Sees every generic, expiry, eviction and load event but the module's own.
     fn key_event(&self, ctx: &Ctx, db: Db, event: &[u8], key: &Str);
     fn server_event(&self, ctx: &Ctx, event: ServerEvent);
     fn timer(&self, ctx: &Ctx);

@@ -188,7 +188,7 @@ impl Fields {
     fn page_of(&self, name: Name) -> &Page {
         match &self.0 {
             Layout::Few(page) => page,
-            Layout::Many(many) => many.table.page_of(name),
+            Layout::Many(many) => &many.table.bucket_of(name).page,
         }
     }
 

@@ -12,11 +12,37 @@ use super::{Backlog, Millis};
 const SAMPLED_KEY_PAGES: usize = 128;
 const SAMPLED_FIELD_PAGES: usize = 4096;
 
+const CACHED_KEYS: usize = 4096;
+
 #[derive(Default)]
 pub struct Keys {
     table: Table<Vec<Fields>>,
     fields: usize,
     field_bytes: usize,
+    prefixes: Prefixes,
+}
+
+/// How keys have begun, as a small Bloom filter that only grows. Applications name keys by kind, so this answers most
+/// questions about other kinds of key, which every SET and HSET asks, for a tenth of the cost of a search.
+#[derive(Default)]
+struct Prefixes([u64; 8]);
+
+impl Prefixes {
+    fn bit(key: &[u8]) -> (usize, u64) {
+        let prefix = key.first_chunk().map_or(key.len() as u32, |bytes| u32::from_le_bytes(*bytes));
+        let bit = prefix.wrapping_mul(0x9E37_79B1) >> 23;
+        (bit as usize / 64, 1 << (bit % 64))
+    }
+
+    fn add(&mut self, key: &[u8]) {
+        let (word, bit) = Self::bit(key);
+        self.0[word] |= bit;
+    }
+
+    fn may_have(&self, key: &[u8]) -> bool {
+        let (word, bit) = Self::bit(key);
+        self.0[word] & bit != 0
+    }
 }
 
 impl Keys {
@@ -36,8 +62,12 @@ impl Keys {
         self.table.earliest()
     }
 
+    pub fn may_have(&self, key: &[u8]) -> bool {
+        self.prefixes.may_have(key)
+    }
+
     pub fn get(&self, key: &[u8]) -> Option<&Fields> {
-        self.table.find(Name::new(key)).map(|place| self.table.value(place))
+        self.find(key).map(|place| self.table.value(place))
     }
 
     /// The key's fields, if any of them may be due.
@@ -45,8 +75,14 @@ impl Keys {
         if self.earliest() >= now {
             return None;
         }
-        let place = self.table.find(Name::new(key))?;
+        let place = self.find(key)?;
         (self.table.deadline(place) < now).then(|| self.table.value(place))
+    }
+
+    /// What a search for `key` will read, if there are too many keys for that to be cached.
+    pub fn memory_of(&self, key: &[u8]) -> Option<(&[u8], &[Fields])> {
+        let bucket = (self.len() > CACHED_KEYS).then(|| self.table.bucket_of(Name::new(key)))?;
+        Some((bucket.page.memory(), &bucket.column))
     }
 
     pub fn first_due(&mut self, now: Millis) -> Option<&[u8]> {
@@ -75,7 +111,12 @@ impl Keys {
         let Some(place) = self.table.find(name) else {
             let mut fields = Fields::default();
             let result = change(&mut fields);
-            self.insert(name, fields);
+            if !fields.is_empty() {
+                self.fields += fields.len();
+                self.field_bytes += fields.allocated();
+                self.prefixes.add(key);
+                self.table.insert(name, fields.earliest(), fields);
+            }
             return result;
         };
         let wake_up = self.table.deadline(place);
@@ -96,7 +137,7 @@ impl Keys {
     }
 
     pub fn remove(&mut self, key: &[u8]) -> Option<Fields> {
-        self.table.find(Name::new(key)).map(|place| self.remove_at(place))
+        self.find(key).map(|place| self.remove_at(place))
     }
 
     pub fn backlog(&self, now: Millis) -> Backlog {
@@ -110,12 +151,9 @@ impl Keys {
         Backlog { fields: self.fields.min(found.fields * weight), ..found }
     }
 
-    fn insert(&mut self, name: Name, fields: Fields) {
-        if !fields.is_empty() {
-            self.fields += fields.len();
-            self.field_bytes += fields.allocated();
-            self.table.insert(name, fields.earliest(), fields);
-        }
+    #[inline]
+    fn find(&self, key: &[u8]) -> Option<Place> {
+        self.may_have(key).then(|| self.table.find(Name::new(key)))?
     }
 
     fn remove_at(&mut self, place: Place) -> Fields {

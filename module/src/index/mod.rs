@@ -94,6 +94,16 @@ impl Index {
         self.position(db).is_some_and(|position| self.dbs[position].1.get_due(key, now).is_some())
     }
 
+    /// A quick [`Self::holds`] that errs towards yes.
+    pub fn may_hold(&self, key: &[u8]) -> bool {
+        self.dbs.iter().any(|(_, keys)| keys.may_have(key))
+    }
+
+    /// What a search for `key` will read, for a caller that has other work to do while it is fetched.
+    pub fn memory_of(&self, db: Db, key: &[u8]) -> Option<(&[u8], &[Fields])> {
+        self.dbs[self.position(db)?].1.memory_of(key)
+    }
+
     /// Whether `key` has deadlines in any database.
     pub fn holds(&self, key: &[u8]) -> bool {
         self.dbs.iter().any(|(_, keys)| keys.get(key).is_some())

@@ -3,7 +3,7 @@
 //! ```text
 //! | header | slot 0 | slot 1 | ->   free   <- | record 1 | record 0 |
 //!
-//! header  8 bytes: how many entries, and how many bytes of records
+//! header  8 bytes: how many entries, how many bytes of records, and whether any name is long
 //! slot    2 bytes: a byte of the name's hash, and its length (255: the length ends the record)
 //! record  the deadline in 6 bytes, then the name
 //! ```
@@ -23,7 +23,7 @@ const SLOT: usize = 2;
 const DEADLINE: usize = 6;
 const LONG: u8 = u8::MAX;
 const LONG_LENGTH: usize = 4;
-const COUNT_BITS: u32 = 24;
+const COUNT_BITS: u32 = 23;
 
 /// A name and its hash, which is seeded per process so that clients cannot choose names that share a page.
 #[derive(Clone, Copy)]
@@ -55,12 +55,32 @@ pub struct Entry {
     name_end: usize,
 }
 
+#[derive(Clone, Copy, Default)]
+struct Header {
+    count: usize,
+    /// The size of all the records.
+    records: usize,
+    /// Some name is too long for its slot to give its length.
+    has_long: bool,
+}
+
+impl Header {
+    fn add(&mut self, [_, length]: [u8; SLOT], record: usize) {
+        *self =
+            Self { count: self.count + 1, records: self.records + record, has_long: self.has_long || length == LONG };
+    }
+
+    fn used(self) -> usize {
+        HEADER + SLOT * self.count + self.records
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Page(Box<[u8]>);
 
 impl Page {
     pub fn len(&self) -> usize {
-        self.header().0
+        self.header().count
     }
 
     pub fn allocated(&self) -> usize {
@@ -73,7 +93,8 @@ impl Page {
 
     pub fn entries(&self) -> impl Iterator<Item = Entry> {
         let mut end = self.0.len();
-        self.slots().iter().enumerate().map(move |(position, &slot)| {
+        let slots = self.0.get(HEADER..HEADER + SLOT * self.len()).unwrap_or_default();
+        slots.as_chunks().0.iter().enumerate().map(move |(position, &slot)| {
             let entry = self.entry(position, slot, end);
             end = entry.start;
             entry
@@ -88,17 +109,45 @@ impl Page {
         self.entries().map(|entry| self.deadline(entry)).min().unwrap_or(NEVER)
     }
 
+    /// Reads four slots at a time, as the 16-bit lanes of one word.
     pub fn find(&self, name: Name) -> Option<Entry> {
-        let (slots, tag) = (self.slots(), name.tag());
-        let mut from = 0;
-        loop {
-            let position = from + slots[from..].iter().position(|slot| slot[0] == tag)?;
-            let entry = self.entry_at(slots, position);
-            if self.name(entry) == name.bytes {
-                return Some(entry);
-            }
-            from = position + 1;
+        const LANES: u64 = 0x0001_0001_0001_0001;
+        const LOW_BYTES: u64 = 0xFF * LANES;
+        let Header { count, has_long, .. } = self.header();
+        if has_long {
+            return self.find_among_long(name);
         }
+        // The last word may reach into what follows the slots, and there is always a record that does.
+        let words = &self.0.get(HEADER..)?.as_chunks().0[..count.div_ceil(4)];
+        let (tags, mut end) = (u64::from(name.tag()) * LANES, self.0.len());
+        for (nth, word) in words.iter().enumerate() {
+            let word = u64::from_le_bytes(*word);
+            let lengths = word >> 8 & LOW_BYTES;
+            // Each lane gets the size of its record and of those in the lanes before it.
+            let sizes = (lengths + DEADLINE as u64 * LANES).wrapping_mul(LANES);
+            // Only a lane that differs from the tag carries into its high byte.
+            let mut matches = !(((word ^ tags) & LOW_BYTES) + LOW_BYTES) >> 8 & LANES;
+            while matches != 0 {
+                let lane = matches.trailing_zeros();
+                let position = 4 * nth + lane as usize / 16;
+                if position < count {
+                    let start = end - usize::from((sizes >> lane) as u16);
+                    let entry =
+                        Entry { position, start, name_end: start + DEADLINE + usize::from((lengths >> lane) as u8) };
+                    if self.name(entry) == name.bytes {
+                        return Some(entry);
+                    }
+                }
+                matches &= matches - 1;
+            }
+            end = end.wrapping_sub((sizes >> 48) as usize);
+        }
+        None
+    }
+
+    #[cold]
+    fn find_among_long(&self, name: Name) -> Option<Entry> {
+        self.entries().find(|&entry| self.name(entry) == name.bytes)
     }
 
     pub fn name(&self, entry: Entry) -> &[u8] {
@@ -117,44 +166,44 @@ impl Page {
 
     /// Adds a name that the page does not hold.
     pub fn push(&mut self, name: Name, deadline: Millis) {
-        let (count, records) = self.header();
         let length = u8::try_from(name.bytes.len()).unwrap_or(LONG);
         let size = DEADLINE + name.bytes.len() + if length == LONG { LONG_LENGTH } else { 0 };
-        let needed = HEADER + SLOT * (count + 1) + records + size;
-        if needed > self.0.len() {
-            self.reallocate(size_class(needed));
+        let (mut header, slot) = (self.header(), [name.tag(), length]);
+        header.add(slot, size);
+        if header.used() > self.0.len() {
+            self.reallocate(size_class(header.used()));
         }
-        let end = self.0.len() - records;
-        let record = &mut self.0[end - size..end];
+        let start = self.0.len() - header.records;
+        let record = &mut self.0[start..][..size];
         record[..DEADLINE].copy_from_slice(&deadline.to_le_bytes()[..DEADLINE]);
         record[DEADLINE..][..name.bytes.len()].copy_from_slice(name.bytes);
         if length == LONG {
             let length = u32::try_from(name.bytes.len()).expect("names are shorter than 4 GB");
             record[size - LONG_LENGTH..].copy_from_slice(&length.to_le_bytes());
         }
-        self.0[HEADER + SLOT * count..][..SLOT].copy_from_slice(&[name.tag(), length]);
-        self.set_header(count + 1, records + size);
+        self.set_slot(header.count - 1, slot);
+        self.set_header(header);
     }
 
     /// Keeps, in order, the entries for which `keep(position, name, deadline)` holds, and frees the rest's room.
     fn retain(&mut self, mut keep: impl FnMut(usize, &[u8], Millis) -> bool) {
         let count = self.len();
-        let (mut kept, mut kept_start, mut end) = (0, self.0.len(), self.0.len());
+        let (mut kept, mut end) = (Header::default(), self.0.len());
         for position in 0..count {
             let slot = [self.0[HEADER + SLOT * position], self.0[HEADER + SLOT * position + 1]];
             let entry = self.entry(position, slot, end);
             if keep(position, self.name(entry), self.deadline(entry)) {
-                kept_start -= end - entry.start;
-                if kept < position {
-                    self.0.copy_within(entry.start..end, kept_start);
-                    self.0[HEADER + SLOT * kept..][..SLOT].copy_from_slice(&slot);
+                kept.add(slot, end - entry.start);
+                if kept.count <= position {
+                    let start = self.0.len() - kept.records;
+                    self.0.copy_within(entry.start..end, start);
+                    self.set_slot(kept.count - 1, slot);
                 }
-                kept += 1;
             }
             end = entry.start;
         }
-        if kept < count {
-            self.set_header(kept, self.0.len() - kept_start);
+        if kept.count < count {
+            self.set_header(kept);
             self.shrink_to_fit();
         }
     }
@@ -191,20 +240,6 @@ impl Page {
         other.shrink_to_fit();
     }
 
-    fn slots(&self) -> &[[u8; SLOT]] {
-        self.0.get(HEADER..HEADER + SLOT * self.len()).unwrap_or_default().as_chunks().0
-    }
-
-    /// Adding up short lengths is much faster than stepping from record to record.
-    fn entry_at(&self, slots: &[[u8; SLOT]], position: usize) -> Entry {
-        let lengths = slots[..position].iter().map(|&slot| u16::from_le_bytes(slot) >> 8);
-        let (names, longest) = lengths.fold((0, 0), |(sum, max), length| (sum + u32::from(length), length.max(max)));
-        if longest == LONG.into() {
-            return self.entries().nth(position).expect("the position is in the page");
-        }
-        self.entry(position, slots[position], self.0.len() - names as usize - DEADLINE * position)
-    }
-
     /// The entry whose record ends at `end`.
     fn entry(&self, position: usize, [_, length]: [u8; SLOT], end: usize) -> Entry {
         let (name_end, length) = if length == LONG {
@@ -216,20 +251,28 @@ impl Page {
         Entry { position, start: name_end - length - DEADLINE, name_end }
     }
 
-    /// The number of entries and the size of their records.
-    fn header(&self) -> (usize, usize) {
-        let header = self.0.first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes));
-        ((header & ((1 << COUNT_BITS) - 1)) as usize, (header >> COUNT_BITS) as usize)
+    fn set_slot(&mut self, position: usize, slot: [u8; SLOT]) {
+        self.0[HEADER + SLOT * position..][..SLOT].copy_from_slice(&slot);
     }
 
-    fn set_header(&mut self, count: usize, records: usize) {
-        self.0[..HEADER].copy_from_slice(&(count as u64 | (records as u64) << COUNT_BITS).to_le_bytes());
+    fn header(&self) -> Header {
+        let bits = self.0.first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes));
+        Header {
+            has_long: bits & 1 == 1,
+            count: (bits >> 1) as usize % (1 << COUNT_BITS),
+            records: (bits >> 1 >> COUNT_BITS) as usize,
+        }
+    }
+
+    fn set_header(&mut self, Header { count, records, has_long }: Header) {
+        let bits = ((records as u64) << COUNT_BITS | count as u64) << 1 | u64::from(has_long);
+        self.0[..HEADER].copy_from_slice(&bits.to_le_bytes());
     }
 
     fn shrink_to_fit(&mut self) {
         match self.header() {
-            (0, _) => *self = Self::default(),
-            (count, records) => self.reallocate(size_class(HEADER + SLOT * count + records)),
+            Header { count: 0, .. } => *self = Self::default(),
+            header => self.reallocate(size_class(header.used())),
         }
     }
 
@@ -237,7 +280,7 @@ impl Page {
         if size == self.0.len() {
             return;
         }
-        let (count, records) = self.header();
+        let Header { count, records, .. } = self.header();
         let mut bytes = Vec::with_capacity(size);
         bytes.extend_from_slice(self.0.get(..HEADER + SLOT * count).unwrap_or_default());
         bytes.resize(size - records, 0);

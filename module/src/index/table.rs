@@ -109,9 +109,9 @@ impl<C: Column> Table<C> {
         (due.iter().step_by(step).map(|&bucket| &self.buckets[bucket]).collect(), step)
     }
 
-    /// The page that holds `name`, or would.
-    pub fn page_of(&self, name: Name) -> &Page {
-        &self.buckets[home(name, self.buckets.len())].page
+    /// The bucket that holds `name`, or would.
+    pub fn bucket_of(&self, name: Name) -> &Bucket<C> {
+        &self.buckets[home(name, self.buckets.len())]
     }
 
     pub fn find(&self, name: Name) -> Option<Place> {

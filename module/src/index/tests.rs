@@ -7,9 +7,9 @@ use super::*;
 
 type Model = BTreeMap<(Db, Vec<u8>), BTreeMap<Vec<u8>, Millis>>;
 
-/// Distinct for distinct `n`: empty, short, and on both sides of the longest length that a slot holds.
+/// Distinct for distinct `n`: empty, short, the longest that a slot can measure, and now and then longer.
 fn name(n: u32) -> Vec<u8> {
-    let width = [1, 12, 3, 254, 9, 255, 12, 256, 7, 700, 12][n as usize % 11];
+    let width = if n % 40 == 5 { [255, 256, 700][n as usize % 3] } else { [1, 12, 3, 254, 9, 12, 7][n as usize % 7] };
     if n == 0 { Vec::new() } else { format!("{n:0width$}").into_bytes() }
 }
 
