@@ -49,6 +49,7 @@ const DATA: &[&str] = &[
     "EVAL return(redis.call('hlen',KEYS[1])) 1 {key}",
 ];
 const TRANSACTIONS: &[&str] = &["MULTI", "MULTI", "EXEC", "EXEC", "EXEC", "DISCARD", "WATCH {key}", "UNWATCH"];
+/// No wrong password: since 7.2, Redis leaves that unanswered while earlier replies are unsent.
 const CONNECTION: &[&str] = &[
     "SELECT 0",
     "SELECT 1",
@@ -59,7 +60,6 @@ const CONNECTION: &[&str] = &[
     "HELLO 3 AUTH app secret",
     "HELLO 2 SETNAME greeted",
     "AUTH app secret",
-    "AUTH app wrong",
     "AUTH {value}",
     "ACL WHOAMI",
     "RESET",

@@ -47,7 +47,6 @@ fn protocol_errors_come_after_earlier_replies_and_close_the_connection() {
         "ECHO \"open\r\n",
         &too_long,
         &format!("*{too_long}"),
-        &format!("*1\r\n${too_long}"),
     ] {
         assert_same_as_direct(&rig, format!("ECHO before\r\n{fault}").as_bytes());
         assert_eq!(bystander.run("ECHO mine"), "mine");
@@ -57,7 +56,7 @@ fn protocol_errors_come_after_earlier_replies_and_close_the_connection() {
 #[test]
 fn what_only_some_servers_tolerate_is_a_protocol_error() {
     let rig = Rig::plain("");
-    for request in ["*1\r\n$4\r\nPINGxx", "ECHO 'a'b\r\n"] {
+    for request in ["*1\r\n$4\r\nPINGxx", "ECHO 'a'b\r\n", &format!("*1\r\n${}", "1".repeat(64 * 1024))] {
         let mut client = rig.client();
         client.send_bytes(request.as_bytes());
         assert_error(client.last_replies().remove(0), "Protocol error");

@@ -89,6 +89,22 @@ fn a_revoked_password_stops_working() {
 }
 
 #[test]
+fn a_wrong_password_is_answered_on_every_kind_of_connection() {
+    let rig = Rig::plain("");
+    app(&rig, "~* +@all");
+    for before in ["PING", "AUTH app secret; SELECT 1", "CLIENT SETNAME n", "CLIENT SETINFO LIB-NAME mine; WATCH k"] {
+        for attempt in ["AUTH app wrong", "HELLO 3 AUTH app wrong", "HELLO 3 AUTH app wrong SETNAME n"] {
+            let mut client = rig.client();
+            client.stepwise(before);
+            assert_error(client.run(attempt), "WRONGPASS");
+            assert_eq!(client.run("ECHO mine"), "mine");
+        }
+    }
+    let greeting = "CLIENT SETINFO LIB-NAME mine; HELLO 3 AUTH app wrong SETNAME n";
+    assert_error(rig.client().stepwise(greeting).remove(1), "WRONGPASS");
+}
+
+#[test]
 fn a_deleted_user_is_cut_off() {
     let rig = Rig::plain("");
     let mut client = app(&rig, "~* +@all");
