@@ -40,7 +40,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         Ok(config) => {
             for rule in config.rules.iter() {
                 rule.kept_until(b"xxx:1:20991231");
-                assert!(rule.field_ttl.is_none_or(|ttl| !ttl.is_zero() && parse_duration(&show_duration(ttl)) == Ok(ttl)));
+                assert!(
+                    rule.field_ttl.is_none_or(|ttl| !ttl.is_zero() && parse_duration(&show_duration(ttl)) == Ok(ttl))
+                );
             }
         }
         Err(error) => {
