@@ -1,9 +1,9 @@
 //! Takes deadlines along when MIGRATE moves a hash, which is how a cluster is resharded.
 //!
-//! A dump of a hash has no room for them. So the filter turns MIGRATE into LAPSE.MIGRATE, which moves the keys and then,
-//! by a second MIGRATE, a *parcel* for each: a value of the module's type that holds the key's deadlines. The target
-//! reads a parcel while restoring it, and never stores it. The source serves nobody in between, so no client of a
-//! cluster meets the key without its deadlines. An empty parcel goes first, to find out whether the target has the
+//! A dump of a hash has no room for them. So the filter turns MIGRATE into LAPSE.MIGRATE, which moves the keys and
+//! then, by a second MIGRATE, a *parcel* for each: a value of the module's type that holds the key's deadlines. The
+//! target reads a parcel while restoring it, and never stores it. The source serves nobody in between, so no client of
+//! a cluster meets the key without its deadlines. An empty parcel goes first, to find out whether the target has the
 //! module while nothing has moved.
 
 use crate::acl::{Plain, Rights};
@@ -98,7 +98,7 @@ pub fn run(call: &Call) -> Result<(), Error> {
     let deadlines: usize = parcels.iter().map(|parcel| parcel.deadlines).sum();
     if deadlines > 0 {
         send(ctx, &request, parcels).map_err(|cause| {
-            lapse.dropped_deadlines.update(|dropped| dropped + deadlines as u64);
+            lapse.count_dropped(deadlines);
             Error::new([b"ERR the keys were moved, but their field TTLs may be lost: ", &cause[..]].concat())
         })?;
     }
@@ -181,7 +181,7 @@ pub fn deliver(scope: &Scope, parcel: Index) {
         let key = ctx.string(key);
         if lapse.native {
             if !persist::convert(scope, &key, fields) {
-                lapse.dropped_deadlines.update(|dropped| dropped + fields.len() as u64);
+                lapse.count_dropped(fields.len());
             }
         } else if let Some(mut hash) = Indexed::tend(scope, &key) {
             persist::in_batches(ctx, fields, |batch| {

@@ -51,10 +51,9 @@ fn turn_on(ctx: &Ctx, name: &str, why: &str) {
 /// Makes a CONFIG SET that would turn the preamble off fail. A filter cannot reply, but the server's error quotes the
 /// name of an unknown setting.
 pub fn guard_config(ctx: &Ctx, command: &mut Pending) {
-    let is =
-        |position, word: &str| command.arg(position).is_some_and(|a| a.bytes().eq_ignore_ascii_case(word.as_bytes()));
-    if is(1, "set")
-        && let Some(name) = (2..command.len()).step_by(2).find(|&name| is(name, PREAMBLE) && is(name + 1, "no"))
+    let turns_off = |&name: &usize| command.arg_is(name, PREAMBLE) && command.arg_is(name + 1, "no");
+    if command.arg_is(1, "set")
+        && let Some(name) = (2..command.len()).step_by(2).find(turns_off)
     {
         command.replace(name, ctx.string(format!("{PREAMBLE} no (refused by lapse: it would drop every field TTL)")));
     }

@@ -10,7 +10,6 @@ use crate::expiry::Timer;
 use crate::filter::{Records, Waiting};
 use crate::host::{Ctx, Flags};
 use crate::index::{Db, Fields, Index, Millis};
-use crate::lifecycle::Transit;
 use crate::persist::Loading;
 use crate::replicas::Replicas;
 use crate::settings::Settings;
@@ -30,6 +29,8 @@ pub struct Lapse {
     pub index: RefCell<Index>,
     /// Following them costs every HSET a fifth of its time, so that begins with the first deadline.
     follows_hash_events: Cell<bool>,
+    /// The deadlines of a key that is between the two events of a RENAME or MOVE, or is about to be copied.
+    pub transit: Cell<Fields>,
     pub expired_fields: Cell<u64>,
     /// Deadlines given up, and their values kept, because the module could not be sure that they still applied.
     pub dropped_deadlines: Cell<u64>,
@@ -42,7 +43,6 @@ pub struct Lapse {
     pub records: RefCell<Records>,
     pub replicas: Replicas,
     pub timer: Timer,
-    pub transit: Transit,
     pub waiting: RefCell<Waiting>,
 }
 
@@ -66,6 +66,10 @@ impl Lapse {
         if !self.follows_hash_events.replace(true) {
             ctx.follow_hash_events();
         }
+    }
+
+    pub fn count_dropped(&self, deadlines: usize) {
+        self.dropped_deadlines.update(|count| count + deadlines as u64);
     }
 
     pub fn tracks(&self, db: Db, key: &[u8]) -> bool {

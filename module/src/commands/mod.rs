@@ -38,6 +38,8 @@ impl Call<'_> {
 enum Handler {
     /// A write that stands for one of the server's, which decides its arity and who may run it.
     Write(Original),
+    Expire(Time),
+    Show(Time),
     Other(for<'a> fn(&Call<'a>) -> Result<(), Error>),
 }
 
@@ -69,14 +71,14 @@ static COMMANDS: [(CommandSpec, Handler); 19] = {
         (hash(c"hsetex", -6, GROW, Update, c"Sets fields and their TTL."), Other(either!(hsetex))),
         (hash(c"hgetex", -5, WRITE, ReadUpdate, c"Returns fields and sets their TTL."), Other(either!(hgetex))),
         (hash(c"hgetdel", -5, WRITE, ReadDelete, c"Returns fields and deletes them."), Other(either!(hgetdel))),
-        (hash(c"hexpire", -6, WRITE, Update, c"Sets fields' TTL in seconds."), Other(|c| deadlines::expire(c, Seconds))),
-        (hash(c"hpexpire", -6, WRITE, Update, c"Sets fields' TTL in milliseconds."), Other(|c| deadlines::expire(c, Millis))),
-        (hash(c"hexpireat", -6, WRITE, Update, c"Sets fields' deadline in Unix seconds."), Other(|c| deadlines::expire(c, UnixSeconds))),
-        (hash(c"hpexpireat", -6, WRITE, Update, c"Sets fields' deadline in Unix milliseconds."), Other(|c| deadlines::expire(c, UnixMillis))),
-        (hash(c"httl", -5, READ, Read, c"Returns fields' TTL in seconds."), Other(|c| deadlines::show(c, Seconds))),
-        (hash(c"hpttl", -5, READ, Read, c"Returns fields' TTL in milliseconds."), Other(|c| deadlines::show(c, Millis))),
-        (hash(c"hexpiretime", -5, READ, Read, c"Returns fields' deadline in Unix seconds."), Other(|c| deadlines::show(c, UnixSeconds))),
-        (hash(c"hpexpiretime", -5, READ, Read, c"Returns fields' deadline in Unix milliseconds."), Other(|c| deadlines::show(c, UnixMillis))),
+        (hash(c"hexpire", -6, WRITE, Update, c"Sets fields' TTL in seconds."), Expire(Seconds)),
+        (hash(c"hpexpire", -6, WRITE, Update, c"Sets fields' TTL in milliseconds."), Expire(Millis)),
+        (hash(c"hexpireat", -6, WRITE, Update, c"Sets fields' deadline in Unix seconds."), Expire(UnixSeconds)),
+        (hash(c"hpexpireat", -6, WRITE, Update, c"Sets fields' deadline in Unix milliseconds."), Expire(UnixMillis)),
+        (hash(c"httl", -5, READ, Read, c"Returns fields' TTL in seconds."), Show(Seconds)),
+        (hash(c"hpttl", -5, READ, Read, c"Returns fields' TTL in milliseconds."), Show(Millis)),
+        (hash(c"hexpiretime", -5, READ, Read, c"Returns fields' deadline in Unix seconds."), Show(UnixSeconds)),
+        (hash(c"hpexpiretime", -5, READ, Read, c"Returns fields' deadline in Unix milliseconds."), Show(UnixMillis)),
         (hash(c"hpersist", -5, WRITE, Update, c"Removes fields' TTL."), Other(deadlines::persist)),
 
         (hash(c"lapse.hset", -3, GROW, Update, c"HSET, with TTLs."), Write(Original::Hset)),
@@ -110,9 +112,14 @@ pub fn missing(lapse: &Lapse, ctx: &Ctx) -> Vec<(usize, &'static CommandSpec)> {
 pub fn run(scope: &Scope, id: usize, args: &[&Str]) -> Result<(), Error> {
     let (spec, handler) = &COMMANDS[id];
     let call = Call { scope, name: spec.name, key: args[1], args: &args[2..] };
+    if !matches!(handler, Handler::Write(_)) {
+        check_categories(&call, spec.key)?;
+    }
     match *handler {
         Handler::Write(original) => writes::write(&call, original),
-        Handler::Other(handler) => check_categories(&call, spec.key).and_then(|()| handler(&call)),
+        Handler::Expire(time) => deadlines::expire(&call, time),
+        Handler::Show(time) => deadlines::show(&call, time),
+        Handler::Other(handler) => handler(&call),
     }
 }
 

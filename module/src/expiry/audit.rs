@@ -24,6 +24,7 @@ impl Audit {
         self.urgent.get()
     }
 
+    /// Has the timer check every tracked key.
     pub fn begin(&self, lapse: &Lapse) {
         self.left.set(lapse.index.borrow().key_pages());
         self.urgent.set(true);

@@ -3,16 +3,17 @@
 mod audit;
 mod pace;
 pub mod passive;
+mod shrink;
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use self::audit::Audit;
 use self::pace::Pace;
+use self::shrink::Shrinking;
 use crate::chores;
 use crate::hash::Indexed;
-use crate::host::{Ctx, OwnedStr, Str, TimerId};
+use crate::host::{Ctx, Str, TimerId};
 use crate::index::{Db, Millis};
 use crate::state::{Lapse, Scope};
 
@@ -24,9 +25,6 @@ const CROWDED: f32 = 0.9;
 /// From this share, a command could evict a live key or be refused.
 const FULL: f32 = 0.999;
 
-/// The lookups that a step of shrinking makes: about as long as a batch of expiry.
-const SHRINK_STEP: usize = 512;
-
 #[derive(Default)]
 pub struct Timer {
     /// The timer that is set, and for when.
@@ -34,16 +32,8 @@ pub struct Timer {
     pace: Pace,
     /// There was no `maxmemory` at the last cron, and no CONFIG since.
     unlimited_memory: Cell<bool>,
-    shrinking: RefCell<VecDeque<Shrinking>>,
-    audit: Audit,
-}
-
-/// A hash whose table the server has begun to shrink. It goes on only as the hash is used, a little with each lookup,
-/// and keeps the old table until the end: a sixth of the memory that expiry should have freed.
-struct Shrinking {
-    db: Db,
-    key: OwnedStr,
-    lookups: usize,
+    pub shrinking: Shrinking,
+    pub audit: Audit,
 }
 
 impl Timer {
@@ -54,17 +44,6 @@ impl Timer {
     pub fn wake_now(&self, ctx: &Ctx) {
         let now = ctx.wall_clock();
         self.wake_at(ctx, now, now);
-    }
-
-    /// Has a hash of `len` fields finish shrinking: each field, and each ten slots of its old table, take a lookup.
-    pub fn shrink_later(&self, scope: &Scope, key: &Str, len: usize) {
-        let (db, key) = (scope.ctx.db(), scope.ctx.string(key));
-        self.shrinking.borrow_mut().push_back(Shrinking { db, key, lookups: 2 * len });
-    }
-
-    /// Has every tracked key checked for still being a hash.
-    pub fn audit_all(&self, lapse: &Lapse) {
-        self.audit.begin(lapse);
     }
 
     fn wake_at(&self, ctx: &Ctx, now: Millis, at: Millis) {
@@ -78,7 +57,7 @@ impl Timer {
     }
 
     fn has_upkeep(&self) -> bool {
-        !self.shrinking.borrow().is_empty() || self.audit.is_urgent()
+        !self.shrinking.is_empty() || self.audit.is_urgent()
     }
 }
 
@@ -107,7 +86,7 @@ pub fn tick(scope: &Scope) {
     let crowded = ctx.memory_ratio() >= CROWDED;
     let budget = lapse.timer.pace.begin(Instant::now(), lapse.settings.get(), crowded);
     let finished = for_a_while(budget, || {
-        shrink_step(scope) || expire_step(scope, !crowded) || lapse.timer.audit.urgent_step(scope)
+        lapse.timer.shrinking.step(ctx) || expire_step(scope, !crowded) || lapse.timer.audit.urgent_step(scope)
     });
     lapse.timer.pace.end(Instant::now(), finished);
     if finished {
@@ -180,20 +159,4 @@ fn expire_batch(scope: &Scope, db: Db, key: &Str, may_unlink: bool) {
     if let Some(mut hash) = Indexed::tend(scope, key) {
         hash.expire_batch(may_unlink);
     }
-}
-
-fn shrink_step(scope: &Scope) -> bool {
-    let queue = &scope.lapse.timer.shrinking;
-    let Some(mut hash) = queue.borrow_mut().pop_front() else { return false };
-    if scope.ctx.select(hash.db) {
-        let (key, any_field) = (scope.ctx.tend(&hash.key), scope.ctx.string(""));
-        for _ in 0..hash.lookups.min(SHRINK_STEP) {
-            key.has(&any_field);
-        }
-    }
-    hash.lookups = hash.lookups.saturating_sub(SHRINK_STEP);
-    if hash.lookups > 0 {
-        queue.borrow_mut().push_front(hash);
-    }
-    true
 }

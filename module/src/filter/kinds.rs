@@ -1,13 +1,28 @@
 //! The server's commands that concern the module, by name.
 
+use std::iter;
+
 use crate::expiry::passive::Reach;
+use crate::host::Pending;
 
 /// Every `step`th argument from `first`, and at most `limit` of them.
 #[derive(Clone, Copy)]
 pub struct Positions {
-    pub first: usize,
-    pub step: usize,
-    pub limit: usize,
+    first: usize,
+    step: usize,
+    limit: usize,
+}
+
+impl Positions {
+    pub fn of(self, command: &Pending) -> impl Iterator<Item = &[u8]> + Clone {
+        let mut position = self.first;
+        let next = move || {
+            let arg = command.arg(position)?;
+            position += self.step;
+            Some(arg.bytes())
+        };
+        iter::from_fn(next).take(self.limit)
+    }
 }
 
 const fn one(first: usize) -> Positions {

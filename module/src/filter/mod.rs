@@ -8,7 +8,6 @@ mod records;
 mod waiting;
 
 use std::cell::LazyCell;
-use std::iter;
 
 use self::kinds::{Effect, HashUse, Kind, Positions, classify, every};
 pub use self::records::Records;
@@ -52,7 +51,9 @@ fn handle(lapse: &Lapse, ctx: &Ctx, command: &mut Pending, kind: &Kind) {
     match *kind {
         Kind::Restore => migrate::prepare_restore(ctx, command),
         Kind::Login => lapse.acl.logging_in(in_transaction() || ctx.paused()),
-        Kind::Acl if changes_rules(command) => lapse.acl.rules_changing(in_transaction() || ctx.paused()),
+        Kind::Acl if ["setuser", "deluser", "load"].iter().any(|verb| command.arg_is(1, verb)) => {
+            lapse.acl.rules_changing(in_transaction() || ctx.paused())
+        }
         Kind::Acl => {}
         Kind::Multi => lapse.waiting.borrow_mut().begin_transaction(),
         Kind::Exec => exec(lapse, ctx),
@@ -77,34 +78,18 @@ fn handle(lapse: &Lapse, ctx: &Ctx, command: &mut Pending, kind: &Kind) {
     }
 }
 
-fn changes_rules(acl: &Pending) -> bool {
-    let is =
-        |name: &&str| acl.arg(1).is_some_and(|subcommand| subcommand.bytes().eq_ignore_ascii_case(name.as_bytes()));
-    ["setuser", "deluser", "load"].iter().any(is)
-}
-
-fn at(command: &Pending, positions: Positions) -> impl Iterator<Item = &[u8]> + Clone {
-    let Positions { first: mut position, step, limit } = positions;
-    iter::from_fn(move || {
-        let arg = command.arg(position)?;
-        position += step;
-        Some(arg.bytes())
-    })
-    .take(limit)
-}
-
 fn use_hash(lapse: &Lapse, ctx: &Ctx, command: &mut Pending, usage: HashUse) {
     note_pause(lapse, ctx);
     let Some(key) = command.arg(1) else { return };
     let (address, key) = (key.address(), key.bytes());
     let (maybe_waiting, maybe_tracked) = (lapse.waiting.borrow().any(), lapse.index.borrow().may_hold(key));
     if maybe_waiting {
-        lapse.waiting.borrow_mut().note_touch(usage.reach, key, at(command, usage.fields));
+        lapse.waiting.borrow_mut().note_touch(usage.reach, key, usage.fields.of(command));
     }
     if usage.effect == Effect::RecordedWrite {
         // A key without deadlines may have some by the time that a waiting command runs.
         if maybe_tracked || maybe_waiting {
-            lapse.records.borrow_mut().put(address, key, at(command, usage.fields));
+            lapse.records.borrow_mut().put(address, key, usage.fields.of(command));
         } else {
             lapse.records.borrow_mut().forget(address);
         }
@@ -118,7 +103,7 @@ fn use_hash(lapse: &Lapse, ctx: &Ctx, command: &mut Pending, usage: HashUse) {
 fn avoid_due(lapse: &Lapse, ctx: &Ctx, command: &mut Pending, usage: HashUse, now: Millis) {
     let HashUse { reach, fields, effect } = usage;
     let Some(key) = command.arg(1).map(Str::bytes) else { return };
-    let dbs = passive::find(lapse, now, reach, key, at(command, fields));
+    let dbs = passive::find(lapse, now, reach, key, fields.of(command));
     if dbs.is_empty() {
         return;
     }
@@ -126,7 +111,7 @@ fn avoid_due(lapse: &Lapse, ctx: &Ctx, command: &mut Pending, usage: HashUse, no
     // A queued read may run after the field has been written again.
     let maybe_queued = lapse.waiting.borrow().in_transaction();
     if scope.may_write() {
-        passive::expire(lapse, ctx, &dbs, reach, key, at(command, fields));
+        passive::expire(lapse, ctx, &dbs, reach, key, fields.of(command));
     } else if effect == Effect::Read && reach == Reach::Named && !maybe_queued {
         passive::hide(&scope, command);
     }
@@ -134,10 +119,10 @@ fn avoid_due(lapse: &Lapse, ctx: &Ctx, command: &mut Pending, usage: HashUse, no
 
 fn overwrite(lapse: &Lapse, ctx: &Ctx, command: &Pending, keys: Positions) {
     if lapse.waiting.borrow().in_transaction() {
-        at(command, keys).for_each(|key| lapse.waiting.borrow_mut().note_overwrite(key));
+        keys.of(command).for_each(|key| lapse.waiting.borrow_mut().note_overwrite(key));
     }
-    if !lapse.index.borrow().is_empty() && at(command, keys).any(|key| lapse.index.borrow().holds(key)) {
-        chores::add(lapse, ctx, Chore::CheckTypes(at(command, keys).collect()));
+    if !lapse.index.borrow().is_empty() && keys.of(command).any(|key| lapse.index.borrow().holds(key)) {
+        chores::add(lapse, ctx, Chore::CheckTypes(keys.of(command).collect()));
     }
 }
 

@@ -28,6 +28,8 @@ pub struct Records {
     newest_address: Option<usize>,
     young: Generation,
     old: Generation,
+    /// At the last cron.
+    any_waiting: bool,
 }
 
 #[derive(Default)]
@@ -83,8 +85,10 @@ impl Records {
         self.old.remove(address);
     }
 
+    /// Called on each cron. A command that a pause held back may run just after the first that finds nobody waiting.
     pub fn age(&mut self, now: Millis, any_waiting: bool) {
-        if !any_waiting && self.newest.bytes() + self.young.bytes + self.old.bytes > IDLE_BYTES {
+        let was_waiting = mem::replace(&mut self.any_waiting, any_waiting);
+        if !any_waiting && !was_waiting && self.newest.bytes() + self.young.bytes + self.old.bytes > IDLE_BYTES {
             *self = Self::default();
         }
         if now.abs_diff(self.young.began) > GENERATION_MS {
@@ -143,7 +147,9 @@ mod tests {
         records.age(2, true);
         assert!(take(&mut records, 1).is_some());
         records.age(3, false);
-        assert!(take(&mut records, 2).is_none());
+        assert!(take(&mut records, 2).is_some());
+        records.age(4, false);
+        assert!(take(&mut records, 3).is_none());
     }
 
     #[test]

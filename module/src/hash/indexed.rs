@@ -100,18 +100,18 @@ impl<'a> Indexed<'a> {
         let Scope { lapse, ctx, now, .. } = *self.scope;
         let len = self.key().len();
         let mut due = Vec::new();
-        let (whole, outgrown) = self.edit(|fields| {
+        let (whole, sparse) = self.edit(|fields| {
             if may_unlink && fields.len() == len && fields.all_due(now) {
                 return (true, false);
             }
             fields.take_due(now, BATCH_PAGES, |field| due.push(ctx.string(field)));
-            (false, fields.outgrew(len.saturating_sub(due.len())))
+            (false, fields.became_sparse(len.saturating_sub(due.len())))
         });
         if whole {
             return self.expire_whole(len);
         }
-        if outgrown {
-            lapse.timer.shrink_later(self.scope, self.name, len);
+        if sparse && lapse.settings.get().active_expire {
+            lapse.timer.shrinking.add(ctx, self.name, len);
         }
         let due: Args = due.iter().map(|field| &**field).collect();
         if len > CACHED_FIELDS {

@@ -28,6 +28,11 @@ impl Pending {
         }
     }
 
+    /// Whether the argument is this word, in any case.
+    pub fn arg_is(&self, position: usize, word: &str) -> bool {
+        self.arg(position).is_some_and(|arg| arg.bytes().eq_ignore_ascii_case(word.as_bytes()))
+    }
+
     pub fn args(&self, from: usize) -> impl Iterator<Item = &Str> + Clone {
         (from..self.len()).filter_map(|position| self.arg(position))
     }

@@ -21,7 +21,7 @@ struct Many {
     table: Table<()>,
     /// No deadline is later than this.
     latest: Millis,
-    /// The most fields held since [`Fields::outgrew`] last held.
+    /// The most fields held since [`Fields::became_sparse`] last held.
     peak: usize,
 }
 
@@ -160,13 +160,13 @@ impl Fields {
 
     /// Whether a hash that held these fields and is now down to `len` has just become small enough for the server to
     /// start shrinking its table, which it does below a tenth of a power of two.
-    pub fn outgrew(&mut self, len: usize) -> bool {
+    pub fn became_sparse(&mut self, len: usize) -> bool {
         let Layout::Many(many) = &mut self.0 else { return false };
-        let outgrew = len * 10 < many.peak.next_power_of_two();
-        if outgrew {
+        let sparse = len * 10 < many.peak.next_power_of_two();
+        if sparse {
             many.peak = len;
         }
-        outgrew
+        sparse
     }
 
     /// The due fields, estimated from about `pages` pages if more than that hold any.

@@ -15,7 +15,7 @@ pub fn record_copy(lapse: &Lapse, command: &Pending) {
 /// On a follower: the primary has announced that the next COPY is of this key.
 pub fn expect_copy(scope: &Scope, source: &Str) {
     let Scope { lapse, ctx, .. } = *scope;
-    lapse.transit.set(deadlines(lapse, ctx.db(), source));
+    lapse.transit.set(deadlines(lapse, ctx.db(), source).unwrap_or_default());
     if let Some(stream) = scope.stream() {
         stream.copy_source(source);
     }
@@ -23,27 +23,32 @@ pub fn expect_copy(scope: &Scope, source: &Str) {
 
 pub fn copied(lapse: &Lapse, ctx: &Ctx, db: Db, destination: &Str) {
     let scope = lapse.scope(ctx);
-    let mut fields = lapse.transit.take();
-    let record = lapse.records.borrow_mut().take(destination.address(), destination.bytes()).and_then(|mut names| {
-        Some((ctx.string(names.next()?), names.any(|option| option.eq_ignore_ascii_case(b"db"))))
-    });
-    if scope.flags.leads() {
-        let source = record.and_then(|(source, across_dbs)| {
-            let source_db = if across_dbs { source_db(&scope, &source, db, destination)? } else { db };
-            Some((source_db, source)).filter(|(db, source)| lapse.tracks(*db, source.bytes()))
-        });
-        fields = source.as_ref().map(|(db, source)| deadlines(lapse, *db, source)).unwrap_or_default();
-        if let (Some((db, source)), Some(stream)) = (source, scope.stream())
-            && ctx.select(db)
-        {
-            stream.copy_source(&source);
-        }
-    }
+    let announced = lapse.transit.take();
+    let fields =
+        if scope.flags.leads() { announce_source(&scope, db, destination).unwrap_or_default() } else { announced };
     lapse.assign(db, destination.bytes(), fields);
 }
 
-fn deadlines(lapse: &Lapse, db: Db, key: &Str) -> Fields {
-    lapse.index.borrow().get(db, key.bytes()).cloned().unwrap_or_default()
+/// On a primary: finds the source of the copy, tells the followers, and returns its deadlines if it has any.
+fn announce_source(scope: &Scope, db: Db, destination: &Str) -> Option<Fields> {
+    let Scope { lapse, ctx, .. } = *scope;
+    let (source, across_dbs) = {
+        let mut records = lapse.records.borrow_mut();
+        let mut args = records.take(destination.address(), destination.bytes())?;
+        (ctx.string(args.next()?), args.any(|option| option.eq_ignore_ascii_case(b"db")))
+    };
+    let db = if across_dbs { source_db(scope, &source, db, destination)? } else { db };
+    let fields = deadlines(lapse, db, &source)?;
+    if let Some(stream) = scope.stream()
+        && ctx.select(db)
+    {
+        stream.copy_source(&source);
+    }
+    Some(fields)
+}
+
+fn deadlines(lapse: &Lapse, db: Db, key: &Str) -> Option<Fields> {
+    lapse.index.borrow().get(db, key.bytes()).cloned()
 }
 
 /// The database that a `COPY ... DB` came from. None if that makes no difference, or cannot be known.
@@ -70,7 +75,7 @@ fn source_db(scope: &Scope, source: &Str, copy_db: Db, copy: &Str) -> Option<Db>
     let found = running_client_db(scope).filter(|db| candidates.contains(db));
     if found.is_none() {
         let lost = candidates.iter().filter_map(|&db| lapse.index.borrow().get(db, source.bytes()).map(Fields::len));
-        lapse.dropped_deadlines.set(lapse.dropped_deadlines.get() + lost.max().unwrap_or(0) as u64);
+        lapse.count_dropped(lost.max().unwrap_or(0));
     }
     found
 }

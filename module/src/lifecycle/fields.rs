@@ -47,12 +47,13 @@ pub fn changed(lapse: &Lapse, ctx: &Ctx, db: Db, key: &Str, change: Change) {
 
 /// Any of the key's fields may have been overwritten with a value that is meant to stay.
 fn give_up(lapse: &Lapse, ctx: &Ctx, key: &Str, deadlines: usize) {
-    if lapse.dropped_deadlines.replace(lapse.dropped_deadlines.get() + deadlines as u64) == 0 {
+    if lapse.dropped_deadlines.get() == 0 {
         let key = key.bytes().escape_ascii();
         let cause =
             "a renamed command, another module or a huge transaction changed fields that the module did not see";
         log(ctx, Level::Warning, format_args!("Removed the field TTLs of \"{key}\": {cause}. INFO lapse counts more"));
     }
+    lapse.count_dropped(deadlines);
 }
 
 fn tell_followers(scope: &Scope, key: &Str, fields: &[OwnedStr], change: Change) {

@@ -3,16 +3,11 @@
 mod copy;
 mod fields;
 
-use std::cell::Cell;
-
 pub use self::copy::{expect_copy, record_copy};
 use crate::host::{Ctx, ServerEvent, Str};
-use crate::index::{Db, Fields};
+use crate::index::Db;
 use crate::state::Lapse;
 use crate::{expiry, persist};
-
-/// The deadlines of a key that is between the two events of a RENAME or MOVE, or is about to be copied.
-pub type Transit = Cell<Fields>;
 
 pub fn key_event(lapse: &Lapse, ctx: &Ctx, db: Db, event: &[u8], key: &Str) {
     match event {
@@ -47,9 +42,8 @@ fn cron(lapse: &Lapse, ctx: &Ctx) {
     lapse.clock.next_command(ctx);
     let scope = lapse.scope(ctx);
     lapse.waiting.borrow_mut().age(scope.now);
-    lapse.acl.refresh(lapse.waiting.borrow().in_transaction() || ctx.paused());
-    if !ctx.paused() {
-        lapse.records.borrow_mut().age(scope.now, lapse.waiting.borrow().any());
-    }
+    let any_waiting = lapse.waiting.borrow().any() || ctx.paused();
+    lapse.acl.refresh(any_waiting);
+    lapse.records.borrow_mut().age(scope.now, any_waiting);
     expiry::cron(&scope);
 }

@@ -43,7 +43,7 @@ pub fn load_event(scope: &Scope, event: LoadEvent) {
     match event {
         LoadEvent::Ended => {
             lapse.replicas.loaded(saw_record.take());
-            lapse.timer.audit_all(lapse);
+            lapse.timer.audit.begin(lapse);
         }
         LoadEvent::BackupCreated => drop(backup.replace(lapse.index.take())),
         LoadEvent::BackupRestored => lapse.disposal.index(lapse.index.replace(backup.take())),
