@@ -84,9 +84,26 @@ impl Config {
         let config = match toml::from_str::<Document>(text) {
             Ok(document) => document.check(&mut problems),
             // Not the error's own rendering, which quotes the line, password and all.
-            Err(error) => problems.add(error.span().unwrap_or_default(), error.message()),
+            Err(error) => {
+                let span = error.span().unwrap_or_default();
+                let line = text.lines().nth(problems.line_of(&span) - 1).unwrap_or_default();
+                problems.add(span, format!("{}{}", error.message(), pasting_hint(line)))
+            }
         };
         problems.finish(config)
+    }
+}
+
+/// For what comes along when a config is copied from a page, and is hard to see.
+fn pasting_hint(line: &str) -> &'static str {
+    if line.contains(|each: char| each.is_whitespace() && !each.is_ascii()) {
+        "; the line has a no-break or other unusual space"
+    } else if line.contains(['“', '”', '‘', '’']) {
+        "; the line has curly quotes"
+    } else if line.starts_with("```") {
+        "; the line is a Markdown fence"
+    } else {
+        ""
     }
 }
 
@@ -216,6 +233,14 @@ unlink = ["xxx:<ad>", "xxx:<ad>:<date>"]
         assert!(lines[1].starts_with("lapse.toml:14: unlink: ") && lines[1].contains("not delimited"), "{error}");
         let error = parse(&EXAMPLE.replace("field_ttl", "feild_ttl")).err().unwrap();
         assert!(error.starts_with("lapse.toml:9: unknown field `feild_ttl`"), "{error}");
+    }
+
+    #[test]
+    fn what_pasting_brings_along_is_named() {
+        for (typed, cause) in [("keep =\u{a0}\"7d\"", "no-break"), ("keep = “7d”", "curly"), ("```", "fence")] {
+            let error = parse(&EXAMPLE.replace("keep = \"7d\"", typed)).err().unwrap();
+            assert!(error.starts_with("lapse.toml:5: ") && error.contains(cause), "{error}");
+        }
     }
 
     #[test]
