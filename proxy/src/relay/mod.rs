@@ -12,6 +12,7 @@ mod client;
 mod ledger;
 mod link;
 mod listener;
+mod lobby;
 mod memory;
 mod monitor;
 mod permits;

@@ -6,35 +6,26 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::{Bytes, BytesMut};
-use tokio::sync::Semaphore;
-use tokio::time::timeout;
-
-use super::ledger::{Answer, Expect};
-use super::link::{Link, error_reply};
-use super::monitor::{Health, Node, View};
+use super::link::Link;
+use super::lobby::Lobby;
+use super::monitor::{Health, View};
 use crate::net::Address;
-use crate::resp::{self, Command};
 use crate::session::Identity;
 use crate::upstream::Upstream;
 
 const MAX_IDLE_TIME: Duration = Duration::from_secs(10);
 const MAX_IDLE_PER_IDENTITY: usize = 16;
-/// Thousands of clients that connect at once take turns on this many connections.
-const LOBBY_SIZE: usize = 16;
 
 type ByDestination<T> = RefCell<HashMap<(Address, Identity), T>>;
 
 pub struct Pool {
+    pub lobby: Lobby,
     upstream: Arc<Upstream>,
     reply_limit: usize,
     all: RefCell<Vec<Weak<Link>>>,
     shared: ByDestination<Rc<Link>>,
     /// Private links that carry no state beyond their identity.
     idle: ByDestination<Vec<Rc<Link>>>,
-    /// Links of no identity, for [`Self::rehearse`].
-    lobby: RefCell<Vec<Rc<Link>>>,
-    lobby_turns: Semaphore,
 }
 
 impl Pool {
@@ -45,8 +36,7 @@ impl Pool {
             all: RefCell::default(),
             shared: RefCell::default(),
             idle: RefCell::default(),
-            lobby: RefCell::default(),
-            lobby_turns: Semaphore::new(LOBBY_SIZE),
+            lobby: Lobby::default(),
         }
     }
 
@@ -87,37 +77,6 @@ impl Pool {
         }
     }
 
-    /// What the server answers today to `request` on a new connection with `identity`.
-    ///
-    /// Only for requests that change nothing but their connection: this one is used for nothing else.
-    pub async fn rehearse(&self, node: &Node, identity: &Identity, request: &[u8]) -> Answer {
-        let Ok(_turn) = timeout(self.timeout(), self.lobby_turns.acquire()).await else {
-            return Answer {
-                is_last: true,
-                ..Answer::of(error_reply(format_args!("{} does not answer", node.address)))
-            };
-        };
-        let used = {
-            let mut lobby = self.lobby.borrow_mut();
-            let position = lobby.iter().rposition(|link| link.address == node.address && link.is_reusable());
-            position.map(|position| lobby.swap_remove(position))
-        };
-        let reset = used.is_some().then(|| Command::new("RESET"));
-        let link = used.unwrap_or_else(|| self.fresh(&node.address, &Identity::default()));
-        let mut script = BytesMut::new();
-        let steps = reset.into_iter().chain(identity.prelude()).map(|command| command.encode(&mut script)).count();
-        script.extend_from_slice(request);
-        let answer = link.send(script.freeze(), Expect::Replies(steps + 1)).await;
-        let mut replies = resp::frames(&answer.bytes);
-        let refusal = replies.by_ref().take(steps).find(|reply| reply.starts_with(b"-"));
-        let bytes = refusal.or(replies.next()).map(Bytes::copy_from_slice).unwrap_or_default();
-        if node.capabilities.reset && refusal.is_none() {
-            self.lobby.borrow_mut().push(link);
-        }
-        let answer = Answer { is_last: answer.is_last || refusal.is_some(), ..Answer::of(bytes) };
-        Answer { is_last: answer.ends_connection(), ..answer }
-    }
-
     /// Ends links whose server has gone silent or lost its role, and closes those that nobody needs.
     pub fn tend(&self, view: &View, now: Instant) {
         let mut all = self.all.borrow_mut();
@@ -137,7 +96,7 @@ impl Pool {
             link.takes_requests() && (Rc::strong_count(link) > 1 || link.quiet_for(now) < MAX_IDLE_TIME)
         };
         self.shared.borrow_mut().retain(|_, link| is_wanted(link));
-        self.lobby.borrow_mut().retain(|link| link.is_reusable() && is_wanted(link));
+        self.lobby.retain(|link| link.is_reusable() && is_wanted(link));
         self.idle.borrow_mut().retain(|_, links| {
             links.retain(|link| link.is_reusable() && is_wanted(link));
             !links.is_empty()

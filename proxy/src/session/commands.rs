@@ -47,6 +47,17 @@ impl Kind {
         matches!(self, Self::Read | Self::Write | Self::HashWrite(_) | Self::Expire | Self::Rename | Self::Script)
     }
 
+    /// Whether a WAIT after it could have something to wait for.
+    #[inline]
+    pub fn may_write(self, request: &Request<'_>) -> bool {
+        match self {
+            Self::Read => false,
+            Self::Admin => ["flushdb", "flushall", "swapdb", "migrate", "function"].iter().any(|name| request.is(name)),
+            Self::Stateful => !request.is("client"),
+            kind => kind.is_shareable() || matches!(kind, Self::Blocking | Self::Exec),
+        }
+    }
+
     #[inline]
     pub fn of(request: &Request<'_>) -> Self {
         match request.name() {

@@ -25,6 +25,15 @@ impl Identity {
         self.credentials.as_ref().and_then(|credentials| credentials.user.as_deref()).unwrap_or(b"default")
     }
 
+    /// Whether [`Self::prelude`] could still rebuild the connection after `request`. It sets no name, and it selects the
+    /// db as the last user, who may not be allowed to.
+    pub fn is_rebuildable_after(&self, request: &Request<'_>) -> bool {
+        let mut next = self.clone();
+        next.apply(request);
+        let sets_name = request.is("hello") && request.arguments().any(|word| word.eq_ignore_ascii_case(b"setname"));
+        !sets_name && (next.db == 0 || next.user() == self.user())
+    }
+
     /// Follows an AUTH, HELLO, SELECT or RESET that the server accepted.
     pub fn apply(&mut self, request: &Request<'_>) {
         let credentials = |user: Option<&[u8]>, password: Option<&[u8]>| {

@@ -35,7 +35,6 @@ pub struct Capabilities {
     pub field_ttls: bool,
     /// EXPIRE's NX and GT, which 6.2 lacks.
     pub expire_conditions: bool,
-    pub reset: bool,
     /// Whether WAIT or WAITAOF has anything to wait for.
     pub propagates: bool,
     pub eviction_policy: String,
@@ -44,13 +43,12 @@ pub struct Capabilities {
 impl Capabilities {
     pub async fn detect(node: &mut Connection) -> Result<Self, UpstreamError> {
         let info = Info::fetch(node, "default").await?;
-        let commands = node.ask(Command::new("COMMAND").args(["INFO", "lapse.hset", "hpexpire", "reset"])).await?;
+        let commands = node.ask(Command::new("COMMAND").args(["INFO", "lapse.hset", "hpexpire"])).await?;
         let exists = |index: usize| commands.items().map(|items| matches!(items.get(index), Some(Reply::Array(_))));
         let major = info.text("redis_version").and_then(|version| version.split('.').next()?.parse::<u32>().ok());
         Ok(Self {
             module: exists(0)?,
             field_ttls: exists(1)?,
-            reset: exists(2)?,
             expire_conditions: major >= Some(7),
             propagates: info.number("repl_backlog_active") != Some(0) || info.number("aof_enabled") != Some(0),
             eviction_policy: info.text("maxmemory_policy").unwrap_or_default().into(),

@@ -22,11 +22,11 @@ impl Client {
         request: &Request<'_>,
         bytes: &Bytes,
     ) -> Result<Answer, Hangup> {
-        let writes = matches!(Kind::of(request), Kind::Write) || request.is("flushdb") || request.is("flushall");
+        let writes = Kind::of(request).may_write(request);
         let reply = match spread {
             Spread::BySlot(width, join) => {
                 let Some(parts) = spread::split(request, width) else {
-                    return Ok(self.perform(&[self.unit(bytes.clone())]).await?.remove(0));
+                    return self.perform_one(bytes).await;
                 };
                 let call = |part: &Part| Call {
                     writes,

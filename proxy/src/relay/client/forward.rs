@@ -14,7 +14,7 @@ use crate::relay::link::Receipt;
 use crate::relay::permits::Verdict;
 use crate::relay::rulebook::Course;
 use crate::resp::{Request, Splice};
-use crate::session::{Kind, ReplyMode};
+use crate::session::{Kind, ReplyMode, Subscriptions};
 
 /// Small enough that a client's pipeline holds up the others on its link for about a millisecond.
 const MAX_IN_FLIGHT: (usize, usize) = (1024, 256 * 1024);
@@ -89,8 +89,7 @@ impl Client {
             return false;
         }
         // Where pushes may come between replies, each request is a run of its own, to keep the server's order.
-        let has_pushes =
-            session.is_tracking || lanes[index].private.as_ref().is_some_and(|link| link.subscriptions().any());
+        let has_pushes = session.is_tracking || lanes.listening(Subscriptions::any).is_some();
         let (rulebook, permits) = (worker.rulebook(), lanes.permits(index, session).clone());
         let (capabilities, is_cluster) = (&lanes.node(index).capabilities, lanes.is_cluster());
         let (mut splice, mut count, mut writes) = (Splice::new(bytes), 0, false);
@@ -109,7 +108,7 @@ impl Client {
             };
             let Some(verdict) = verdict else { break };
             rulebook.apply(course, verdict, &request, &session.identity, &mut splice);
-            (count, writes) = (count + 1, writes || kind != Kind::Read);
+            (count, writes) = (count + 1, writes || kind.may_write(&request));
         }
         if count == 0 {
             return false;

@@ -10,7 +10,7 @@ use crate::metrics::METRICS;
 use crate::relay::ledger::Answer;
 use crate::relay::link::error_reply;
 use crate::resp::{Command, ProtocolError, Request};
-use crate::session::{Identity, Kind};
+use crate::session::Kind;
 
 const DENIED: &str = "-DENIED Lapse is in protected mode: the server behind it has no password, so only loopback \
     clients are accepted. Give the server's default user a password, or set protected_mode = false in Lapse's config.\r\n";
@@ -59,7 +59,7 @@ impl Client {
 
     /// Whether the server lets in a new connection that gives no password. The error is its reply if not.
     async fn knock(&mut self) -> Result<(), Bytes> {
-        let answer = self.rehearse(&Identity::default(), &Command::new("PING").to_bytes()).await;
+        let answer = self.rehearse(Command::new("PING").to_bytes()).await;
         // The server checks the password before any of these.
         let is_in = ["+", "-NOPERM", "-LOADING", "-BUSY", "-MISCONF", "-MASTERDOWN"];
         if is_in.iter().any(|start| answer.bytes.starts_with(start.as_bytes())) {
@@ -68,8 +68,10 @@ impl Client {
         Err(if answer.bytes.is_empty() { error_reply("the server closed the connection") } else { answer.bytes })
     }
 
-    async fn rehearse(&mut self, identity: &Identity, request: &[u8]) -> Answer {
-        self.socket.flushing(self.worker.pool.rehearse(self.lanes.node(self.lanes.home()), identity, request)).await
+    async fn rehearse(&mut self, request: Bytes) -> Answer {
+        let (pool, address) = (&self.worker.pool, &self.lanes.node(self.lanes.home()).address);
+        let identity = self.session.authenticated.then_some(&self.session.identity);
+        self.socket.flushing(pool.lobby.rehearse(pool, address, identity, request)).await
     }
 
     /// AUTH, HELLO, SELECT or RESET.
@@ -82,8 +84,12 @@ impl Client {
         {
             return self.call(Call::new(bytes.clone(), Target::Anywhere, Carrier::Usual)).await;
         }
-        if request.is("hello") && request.arguments().any(|word| word.eq_ignore_ascii_case(b"setname")) {
+        if !self.session.identity.is_rebuildable_after(request) {
             self.lanes.pin(self.lanes.home(), &self.session);
+        }
+        // Pinning repeats the library info, and from 7.2 on a failed AUTH gets no reply if others are still unsent.
+        if !request.is("reset") && !self.session.library_info.is_empty() {
+            self.on_private_links(Command::new("PING").to_bytes()).await?;
         }
         let answer = self.on_own_connections(bytes).await?;
         if !answer.has_error {
@@ -106,20 +112,22 @@ impl Client {
     }
 
     /// Runs a request that changes its connection: on each private link, or else in rehearsal.
-    ///
-    /// The links are pinned, since even a failed HELLO may have changed their user.
     async fn on_own_connections(&mut self, bytes: &Bytes) -> Result<Answer, Hangup> {
-        let lanes = self.lanes.indexes(|lane| lane.private.is_some());
-        if lanes.is_empty() {
-            let answer = self.rehearse(&self.session.identity.clone(), bytes).await;
-            return if answer.is_last { Err(Hangup::After(last_error(&answer))) } else { Ok(answer) };
+        let mut answers = self.on_private_links(bytes.clone()).await?;
+        if answers.is_empty() {
+            answers.push(self.rehearse(bytes.clone()).await);
         }
-        let calls: Vec<_> =
-            lanes.into_iter().map(|index| Call::new(bytes.clone(), Target::Lane(index), Carrier::Pinned)).collect();
-        let mut answers = self.call_all(&calls).await?;
-        match answers.iter().find(|answer| answer.has_error) {
-            Some(failed) if answers.iter().any(|answer| !answer.has_error) => Err(Hangup::After(failed.bytes.clone())),
-            _ => Ok(answers.swap_remove(0)),
+        let any_succeeded = answers.iter().any(|answer| !answer.has_error);
+        match answers.iter().find(|answer| answer.is_last || answer.has_error && any_succeeded) {
+            Some(failed) => Err(Hangup::After(last_error(failed))),
+            None => Ok(answers.swap_remove(0)),
         }
+    }
+
+    /// The links are pinned, since even a failed HELLO may have changed their user.
+    async fn on_private_links(&mut self, bytes: Bytes) -> Result<Vec<Answer>, Hangup> {
+        let call = |index| Call::new(bytes.clone(), Target::Lane(index), Carrier::Pinned);
+        let calls: Vec<_> = self.lanes.indexes(|lane| lane.private.is_some()).into_iter().map(call).collect();
+        self.call_all(&calls).await
     }
 }

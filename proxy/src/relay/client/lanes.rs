@@ -12,7 +12,7 @@ use crate::relay::monitor::{Health, Node, View, Watcher};
 use crate::relay::permits::Permits;
 use crate::relay::worker::Worker;
 use crate::resp::Request;
-use crate::session::Session;
+use crate::session::{Session, Subscriptions};
 
 #[derive(Default)]
 pub struct Lane {
@@ -78,6 +78,11 @@ impl Lanes {
 
     pub fn indexes(&self, holds: impl Fn(&Lane) -> bool) -> Vec<usize> {
         (0..self.lanes.len()).filter(|&index| holds(&self.lanes[index])).collect()
+    }
+
+    /// The first lane whose private link listens in this way.
+    pub fn listening(&self, holds: impl Fn(&Subscriptions) -> bool) -> Option<usize> {
+        self.lanes.iter().position(|lane| lane.private.as_ref().is_some_and(|link| holds(&link.subscriptions())))
     }
 
     pub fn node(&self, index: usize) -> &Node {

@@ -11,6 +11,7 @@ mod dispatch;
 mod forward;
 mod handshake;
 mod lanes;
+mod modes;
 mod perform;
 mod socket;
 mod transaction;

@@ -34,6 +34,10 @@ impl Client {
         Ok(answers)
     }
 
+    pub(super) async fn perform_one(&mut self, request: &Bytes) -> Result<Answer, Hangup> {
+        Ok(self.perform(&[self.unit(request.clone())]).await?.remove(0))
+    }
+
     pub(super) fn needs_recovery(&self, answer: &Answer) -> bool {
         let is_turned_away = |reply: &[u8]| is_refusal(reply) || self.is_redirect(reply);
         answer.has_error && !answer.is_last && resp::frames(&answer.bytes).any(is_turned_away)
@@ -124,7 +128,7 @@ impl Client {
                     rulebook.consult(kind, &request, &self.lanes.node(self.lanes.resolve(unit.target)).capabilities);
             }
             rulebook.apply(course, verdict, &request, &self.session.identity, &mut splice);
-            (count, writes) = (count + 1, writes || kind != Kind::Read);
+            (count, writes) = (count + 1, writes || kind.may_write(&request));
         }
         let bytes = splice.finish().1.map_or_else(|| unit.bytes.clone(), BytesMut::freeze);
         Ok(Call { bytes, expect: Expect::Replies(count), target: unit.target, carrier: Carrier::Usual, writes })

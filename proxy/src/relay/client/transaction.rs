@@ -66,23 +66,22 @@ impl Client {
         kind: Kind,
         request: &Request<'_>,
         bytes: &Bytes,
-    ) -> Result<(), Hangup> {
-        let answer = match kind {
-            _ if self.lanes.is_cluster() => self.hold_back(kind, request, bytes).await?,
-            Kind::Exec => return self.exec(bytes).await,
-            Kind::Discard => self.leave_transaction(bytes).await?,
+    ) -> Result<Answer, Hangup> {
+        match kind {
+            _ if self.lanes.is_cluster() => self.hold_back(kind, request, bytes).await,
+            Kind::Exec => self.exec(bytes).await,
+            Kind::Discard => self.leave_transaction(bytes).await,
             _ => {
-                let answer = self.perform(&[self.unit(bytes.clone())]).await?.remove(0);
+                let answer = self.perform_one(bytes).await?;
                 if let Some(transaction) = self.session.transaction.as_mut().filter(|_| answer.bytes == QUEUED) {
                     transaction.queued.extend_from_slice(bytes);
                 }
-                answer
+                Ok(answer)
             }
-        };
-        self.deliver(answer)
+        }
     }
 
-    async fn exec(&mut self, exec: &Bytes) -> Result<(), Hangup> {
+    async fn exec(&mut self, exec: &Bytes) -> Result<Answer, Hangup> {
         let queued = self.session.transaction.take().unwrap_or_default().queued.freeze();
         let kinds: Vec<_> = Request::all(&queued).map(|request| Kind::of(&request)).collect();
         // Each of these bends EXEC's reply out of shape.
@@ -112,7 +111,7 @@ impl Client {
         }
         self.settle(&rulebook, debts, &surveys, std::slice::from_ref(&answer)).await?;
         rulebook.publish_counts();
-        self.deliver(answer)
+        Ok(answer)
     }
 
     async fn hold_back(&mut self, kind: Kind, request: &Request<'_>, bytes: &Bytes) -> Result<Answer, Hangup> {
