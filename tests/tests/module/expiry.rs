@@ -239,3 +239,23 @@ fn hstat_counts_fields_and_deadlines_without_touching_the_key() {
     assert_eq!(counts, [[2, 1], [2, 0], [0, 0]]);
     assert!(client.run("OBJECT IDLETIME idle").int() >= 1000);
 }
+
+/// The module looks at a command before the server has accepted it, whatever state its client is in.
+#[test]
+fn any_kind_of_client_may_be_the_one_that_meets_a_due_field() {
+    let (server, mut client) = start_without_timer();
+    let replica = replica_of(&server);
+    for state in ["CLIENT NO-TOUCH ON", "CLIENT NO-EVICT ON", "CLIENT TRACKING ON BCAST", "SUBSCRIBE news", "MULTI"] {
+        for line in ["HGET h a", "HGETALL h", "SET h x", "HGET h", "HSET"] {
+            client.seed("h");
+            client.make_due("h", "a");
+            replica.catch_up_with(&server);
+            for mut odd in [replica.client(), server.client()] {
+                odd.run(state);
+                odd.run(line);
+                assert!(!odd.run("PING").is_error(), "{state}, {line}");
+            }
+            assert_ne!(client.run("HGET h a"), "1", "{state}, {line}");
+        }
+    }
+}
