@@ -15,6 +15,9 @@ use crate::upstream::{Fleet, UpstreamError};
 
 const SLICE: Duration = Duration::from_micros(250);
 const PERCENT: u8 = 20;
+const SMALLEST_SCAN: usize = 256;
+/// How long a search collects keys, so that they share a reading of the sources.
+const GATHER: Duration = Duration::from_millis(50);
 /// The server frees only small values itself, and leaves the rest to another thread.
 const LONGEST_UNLINK: Duration = Duration::from_micros(10);
 /// The most keys to unlink on one reading of the sources.
@@ -57,7 +60,13 @@ impl Keyspace {
                 _ => {}
             }
         }
-        Ok(Self { fleets, exact, scanned, stream: settings.stream.clone(), pacer: Pacer::new(SLICE, PERCENT) })
+        Ok(Self {
+            fleets,
+            exact,
+            scanned,
+            stream: settings.stream.clone(),
+            pacer: Pacer::new(SLICE, PERCENT).at_least(SMALLEST_SCAN),
+        })
     }
 
     pub async fn refresh(&mut self) -> Result<(), UpstreamError> {
@@ -93,19 +102,22 @@ impl Keyspace {
         search: &mut Search,
         wanted: impl Fn(&[u8]) -> bool,
     ) -> Result<Option<Vec<Found>>, UpstreamError> {
-        self.rest().await;
-        let Some(fleet) = self.fleets.get_mut(search.fleet) else { return Ok(None) };
-        let db = fleet.db();
-        let Some(batch) = search.scan.next(fleet, self.pacer.batch()).await? else {
-            (search.fleet, search.scan) = (search.fleet + 1, Scan::new(search.filter.clone()));
-            return Ok(Some(Vec::new()));
-        };
-        self.pacer.record(batch.took);
-        let found = batch.keys.iter().filter(|key| !self.is_spared(key)).filter_map(|key| {
-            let ad = self.scanned.iter().filter_map(|template| template.id_of(key)).find(|ad| wanted(ad))?;
-            Some(Found { ad: key.slice_ref(ad), db, key: key.clone() })
-        });
-        Ok(Some(found.collect()))
+        let (began, mut found) = (Instant::now(), Vec::new());
+        while found.len() < BATCH && began.elapsed() < GATHER && search.fleet < self.fleets.len() {
+            self.rest().await;
+            let fleet = &mut self.fleets[search.fleet];
+            let db = fleet.db();
+            let Some(batch) = search.scan.next(fleet, self.pacer.batch()).await? else {
+                (search.fleet, search.scan) = (search.fleet + 1, Scan::new(search.filter.clone()));
+                continue;
+            };
+            self.pacer.record(batch.took);
+            found.extend(batch.keys.iter().filter(|key| !self.is_spared(key)).filter_map(|key| {
+                let ad = self.scanned.iter().filter_map(|template| template.id_of(key)).find(|ad| wanted(ad))?;
+                Some(Found { ad: key.slice_ref(ad), db, key: key.clone() })
+            }));
+        }
+        Ok(Some(found).filter(|found| !found.is_empty() || search.fleet < self.fleets.len()))
     }
 
     /// Waits as long as the work so far has earned. It goes before a check of the sources, never between it and UNLINK.

@@ -14,6 +14,7 @@ const LONGEST_REST: Duration = Duration::from_millis(250);
 pub struct Pacer {
     slice: Duration,
     rest_per_work: f64,
+    smallest: usize,
     batch: usize,
     network: Duration,
     /// The server's time per key in the last batches.
@@ -26,7 +27,20 @@ impl Pacer {
     pub fn new(slice: Duration, percent: u8) -> Self {
         let rest_per_work = 100.0 / f64::from(percent.clamp(1, 100)) - 1.0;
         let (network, owed) = (Duration::MAX, Duration::ZERO);
-        Self { slice, rest_per_work, batch: SMALLEST_BATCH, network, key_costs: [Duration::from_micros(1); 8], owed }
+        Self {
+            slice,
+            rest_per_work,
+            smallest: SMALLEST_BATCH,
+            batch: SMALLEST_BATCH,
+            network,
+            key_costs: [Duration::from_micros(1); 8],
+            owed,
+        }
+    }
+
+    /// For work so light that `keys` cannot overrun the slice: if they seem to, a smaller batch would not help.
+    pub fn at_least(self, keys: usize) -> Self {
+        Self { smallest: keys.min(LARGEST_BATCH), ..self }
     }
 
     /// How many keys or fields the next batch should cover on each node.
@@ -41,11 +55,12 @@ impl Pacer {
         // A busy host or network delays some replies, and a busy server all. The very best may have been a short page.
         let mut key_costs = self.key_costs;
         let work = *key_costs.select_nth_unstable(1).1 * self.batch as u32;
-        self.earn_rest(work);
+        // Far beyond the slice, the time went on waiting in line, which has slowed us down already.
+        self.earn_rest(work.min(self.slice * 4));
         // A distant server's round trips vary by more than a slice, which would pin the batch at its smallest.
         let target = self.slice.max((self.network / 8).min(Duration::from_millis(2)));
         let scale = target.div_duration_f64(work.max(Duration::from_micros(1))).clamp(0.7, 1.25);
-        self.batch = ((self.batch as f64 * scale) as usize).clamp(SMALLEST_BATCH, LARGEST_BATCH);
+        self.batch = ((self.batch as f64 * scale) as usize).clamp(self.smallest, LARGEST_BATCH);
     }
 
     /// Takes note of any other round trip, and returns the server's part of it. It earns rest, but sizes nothing.

@@ -123,14 +123,19 @@ fn a_refused_key_holds_up_only_its_own_ad() {
 fn a_full_server_is_still_cleaned() {
     let (server, mut redis, mut proxy) = start(SETTINGS);
     redis.must("CONFIG SET maxmemory 1");
-    proxy.restart();
     let events = [("offline", 0), ("offline", 9), ("online", 9)];
     let publish = events.map(|(channel, ad)| args!["PUBLISH", format!("ad:{channel}"), ad]);
     redis.pipeline(publish);
     await_count(&[&proxy], "jobs_finished", 1);
-    Cli::new(&server.url(), SETTINGS).run("1").success();
+    // Redis 8 takes no new subscriber while it is full.
+    Cli::new(&server.url(), &SETTINGS.replace("\nchannel", "\n#").replace("online_channel", "#")).run("1").success();
     assert_same(&keys(&mut redis), &keys_of(2..10, 3));
     redis.must("CONFIG SET maxmemory 0");
+    settle(&mut redis, &proxy);
+    redis.must("CONFIG SET maxmemory 1");
+    proxy.restart();
+    redis.must("CONFIG SET maxmemory 0");
+    await_count(&[&proxy], "up", 1);
     settle(&mut redis, &proxy);
     assert_same(&keys(&mut redis), &keys_of(2..10, 3));
 }

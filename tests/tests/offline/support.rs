@@ -98,8 +98,8 @@ pub fn await_count(proxies: &[&Proxy], counter: &str, count: usize) {
     eventually(&format!("{counter} reaches {count}"), || total() >= count as f64);
 }
 
-/// A job that takes seconds: ads 0 to 9 with this many days each, among as many keys of ads 10 to 19.
-pub const LONG_JOB_DAYS: usize = 3000;
+/// A job long enough to interrupt: ads 0 to 9 with this many days each, among as many keys of ads 10 to 19.
+pub const LONG_JOB_DAYS: usize = 2000;
 
 /// Returns once a pass has unlinked some of the long job's dated keys.
 pub fn await_mid_job(redis: &mut Client) {

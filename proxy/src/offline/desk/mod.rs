@@ -15,7 +15,7 @@ pub use board::Board;
 use books::Books;
 
 use super::journal::{Heard, MAX_ENTRIES};
-use super::ledger::{COMMAND_SOURCE, Commit, Entry, Event, Label, Ledger, StreamId};
+use super::ledger::{COMMAND_SOURCE, Commit, Entry, Event, Label, Ledger, StreamId, says_out_of_memory};
 use super::metrics::METRICS;
 use super::sources::{Channels, Stream, await_entries};
 use crate::config::Offline;
@@ -55,15 +55,18 @@ impl Desk {
             channels: None,
             is_out_of_memory: false,
         };
-        desk.persist(async |desk| {
+        let attached = desk.persist(async |desk| {
             Ledger::connect(&desk.fleet).await?.rehearse().await?;
             desk.follow().await?;
             // Twice, so that the next event is known to be later than those that were waiting.
             desk.sync().await?;
             desk.sync().await
-        })
-        .await?;
-        Ok(desk)
+        });
+        match attached.await {
+            // A full server may refuse a new group or subscriber. That must not keep the proxy's clients from reading.
+            Err(UpstreamError::Refused { text, .. }) if says_out_of_memory(&text) => Ok(desk),
+            attached => attached.map(|_| desk),
+        }
     }
 
     pub fn board(&self) -> Rc<Board> {
@@ -222,6 +225,8 @@ impl Desk {
         if self.home != *Ledger::home(&self.fleet) {
             (self.home, self.ledger) = (Ledger::home(&self.fleet).clone(), None);
             self.books.has_moved = true;
+            // The worker may still be at a primary that has been replaced.
+            self.books.board.set_duty(false);
         }
         let mut ledger = match self.ledger.take() {
             Some(ledger) => ledger,

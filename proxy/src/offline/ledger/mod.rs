@@ -137,8 +137,12 @@ pub fn accepted(address: &Address, command: &Command, reply: &Reply) -> Result<(
 }
 
 fn is_out_of_memory(replies: &[Reply]) -> bool {
+    replies.iter().filter_map(Reply::error).any(says_out_of_memory)
+}
+
+pub fn says_out_of_memory(error: &str) -> bool {
     // EXEC wraps it in EXECABORT.
-    replies.iter().filter_map(Reply::error).any(|text| text.contains("OOM command not allowed"))
+    error.contains("OOM command not allowed")
 }
 
 fn read_state(hash: &Reply, time: &Reply) -> Result<State, UnexpectedReply> {
