@@ -199,7 +199,8 @@ fn start(launch: Launch) -> Rig {
 }
 
 fn difference(rig: &Rig, requests: &[BString], seed: u64, patience: Duration) -> Option<String> {
-    let bytes = [&bstr::concat(requests)[..], b"QUIT\r\n"].concat();
+    // A server may stay open after a QUIT whose reply is silenced.
+    let bytes = [&bstr::concat(requests)[..], b"RESET\r\nQUIT\r\n"].concat();
     let on_clean_server = |client: Client| {
         let mut admin = rig.direct();
         admin.must("FLUSHALL");
