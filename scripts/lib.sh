@@ -46,6 +46,7 @@ stop_last() {
 }
 
 # Runs a command to its end. Unlike a plain call, it does not hold up a signal to the script.
+# The command cannot ask for a password, so install what it needs first.
 supervise() {
     local status=0
     spawn "$@"
@@ -113,7 +114,7 @@ apt_install() {
         dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
     done
     ((${#missing[@]})) || return 0
-    ((EUID == 0)) || have sudo || die "as root, run: apt-get install ${missing[*]}"
+    as_root true || die "as root, run: apt-get install ${missing[*]}"
     say "Installing ${missing[*]}"
     # One unreachable third-party source need not stop the rest.
     as_root apt-get -qq update >&2 || true
@@ -133,7 +134,8 @@ has_libclang() {
 
 need_compilers() {
     have cargo || die "Rust is missing: see https://rustup.rs"
-    { have cc && has_libclang; } || apt_install "a C compiler and libclang (clang-devel, clang)" gcc libc6-dev libclang-dev
+    { have cc && has_libclang; } ||
+        apt_install "a C compiler and libclang (clang-devel, clang)" gcc libc6-dev libclang-dev
 }
 
 # Sets ARTIFACTS to the folder with lapse and liblapse.so: LAPSE_ARTIFACTS, or else a fresh release build.

@@ -54,7 +54,8 @@ def run(plan: Plan) -> Iterator[Table]:
     yield Table(
         "Steady churn",
         f"{rate:,} new fields a second with 5 s TTLs, in {HASHES} hashes, for {SECONDS} s. "
-        f"The count of expired fields is read every {1000 // BATCHES_PER_SECOND} ms, which adds up to that much lateness.",
+        f"The count of expired fields is read every {1000 // BATCHES_PER_SECOND} ms, "
+        "which adds up to that much lateness.",
         [
             Row("writes kept up", result["rate"], "a second", at_least=rate * 0.99),
             Row("99% of fields are gone within", result["lateness"], "ms", at_most=50),

@@ -65,8 +65,8 @@ def run(plan: Plan) -> Iterator[Table]:
     writes = DueTogether.of(shapes.standard(plan))
     yield Table(
         "Reclaiming due fields",
-        f"{writes.shape.fields:,} fields fall due at once, and nobody reads them. The time is until 80% of their memory "
-        "is back, or all that the server gives back if that is less; the waits are those of a client that asks "
+        f"{writes.shape.fields:,} fields fall due at once, and nobody reads them. The time is until 80% of their "
+        "memory is back, or all that the server gives back if that is less; the waits are those of a client that asks "
         "every millisecond. A mixed hash also has a field with no TTL, so it cannot be dropped whole.",
         [row for mixed in (True, False) for row in compare(plan, writes, mixed, (VALKEY, REDIS_8), headline=True)],
     )
