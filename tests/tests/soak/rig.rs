@@ -1,8 +1,17 @@
 //! What is soaked: two proxies before a primary and its replica, which they find through Sentinel.
 
-use lapse_tests::{Client, Launch, Proxy, SentinelGroup, Server, eventually};
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use lapse_tests::{Client, Launch, Proxy, SentinelGroup, Server, eventually, unix_ms};
 
 use crate::keyspace;
+
+/// When the latest write pause ended, or the end of time while it lasts.
+static FROZEN_UNTIL: AtomicI64 = AtomicI64::new(0);
+
+pub fn was_frozen_since(time: i64) -> bool {
+    FROZEN_UNTIL.load(Ordering::SeqCst) >= time
+}
 
 pub struct Rig {
     pub proxies: [Proxy; 2],
@@ -47,18 +56,21 @@ impl Rig {
 
     /// Holds the primary's writes until the replica has them all.
     pub fn freeze(&self) {
+        FROZEN_UNTIL.store(i64::MAX, Ordering::SeqCst);
         self.primary().client().must("CLIENT PAUSE 600000 WRITE");
         self.replica().catch_up_with(self.primary());
     }
 
     pub fn thaw(&self) {
         self.primary().client().must("CLIENT UNPAUSE");
+        FROZEN_UNTIL.store(unix_ms(), Ordering::SeqCst);
     }
 
     /// Kills the primary at a moment when the replica lacks nothing, and brings it back as the replica's replica.
     pub fn promote_replica(&mut self) {
         self.freeze();
         self.group.servers[self.primary].process.kill();
+        FROZEN_UNTIL.store(unix_ms(), Ordering::SeqCst);
         self.primary = 1 - self.primary;
         let mut leader = self.group.sentinels[0].client();
         eventually("Sentinel starts a failover", || {

@@ -9,7 +9,7 @@ use lapse_tests::{Reply, eventually, unix_ms};
 use crate::connection::{Connection, DOUBT};
 use crate::keyspace::Family;
 use crate::model::{Model, Op, Span};
-use crate::tally;
+use crate::{rig, tally};
 
 const FIELDS_PER_FAMILY: usize = 300;
 const LARGEST_BATCH: usize = 16;
@@ -118,6 +118,10 @@ impl Field {
                     self.resting_until = when.to + DOUBT.as_millis() as i64;
                     self.model.doubted(op, Span { to: self.resting_until, ..when });
                 }
+            }
+            // Nothing may be deleted then, and while a transaction is open the module cannot hide a due field either.
+            Some(_) if matches!(op, Op::Get) && rig::was_frozen_since(when.from) => {
+                tally::add("reads during a write pause, not judged", 1);
             }
             Some(reply) => {
                 if let Err(contradiction) = self.model.answered(op, when, &reply) {
