@@ -42,9 +42,7 @@ impl Tree {
             date = date.or(segment::generalize(segment, &mut self.shape));
             let mut label = self.shape.as_str();
             if !node.children.contains_key(label) {
-                if node.children.len() >= CROWD {
-                    self.nodes = self.nodes.saturating_sub(node.fold(0));
-                }
+                self.nodes -= node.thin_out();
                 if self.nodes >= MAX_NODES || depth >= MAX_DEPTH {
                     label = REST;
                 }
@@ -89,7 +87,12 @@ impl Node {
             Some(own) => own.absorb(child),
             None => usize::from(self.children.insert(label, child).is_some()),
         };
-        1 + other.children.into_iter().map(adopt).sum::<usize>()
+        1 + other.children.into_iter().map(adopt).sum::<usize>() + self.thin_out()
+    }
+
+    /// Returns how many nodes that saves.
+    fn thin_out(&mut self) -> usize {
+        if self.children.len() >= CROWD { self.fold(0) } else { 0 }
     }
 
     /// Folds the small children into `<name>` if there are more than `tolerated`. Returns how many nodes that saves.
@@ -194,6 +197,12 @@ mod tests {
             let keys = (0..users).flat_map(|n| [format!("user:{}:cart", word(n)), format!("xxx:{n}:budget")]);
             assert_eq!(patterns(keys), [format!("user:<name>:cart {users}"), format!("xxx:<id>:budget {users}")]);
         }
+    }
+
+    #[test]
+    fn words_below_variable_words_fold_too() {
+        let keys = (0..30_000).map(|n| format!("chat:{}:{}:{}", word(n), word(n << 20), word(n << 40)));
+        assert_eq!(patterns(keys), ["chat:<name>:<name2>:<name3> 30000"]);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 
-use super::{BATCH_BYTES, Deadline, Field, Key, Pipe, Store};
+use super::{BATCH_BYTES, Deadline, Features, Field, Key, Pipe, Store};
 use crate::resp::{Command, Reply, ReplyExt};
 
 const MAX_CHUNK: u64 = 1000;
@@ -30,7 +30,7 @@ pub struct HashWalk {
 impl HashWalk {
     pub fn new(key: &Key) -> Self {
         // The values of a large hash may be large too.
-        let count = if key.bytes > BATCH_BYTES { 10 } else { MAX_CHUNK };
+        let count = if key.bytes > BATCH_BYTES { 1 } else { MAX_CHUNK };
         Self { key: key.name.clone(), cursor: Some("0".into()), count }
     }
 
@@ -50,40 +50,41 @@ impl HashWalk {
         };
         let fields = items.items()?.as_chunks().0.iter().map(field).collect::<Result<Vec<_>>>()?;
         let bytes = fields.iter().map(|field| field.name.len() + field.value.len()).sum::<usize>() as u64;
-        self.count = (BATCH_BYTES * fields.len() as u64).checked_div(bytes).unwrap_or(self.count).clamp(1, MAX_CHUNK);
+        let fitting = (BATCH_BYTES * fields.len() as u64).checked_div(bytes).unwrap_or(self.count);
+        self.count = fitting.clamp(1, MAX_CHUNK.min(self.count * 8));
         Ok(fields)
     }
 }
 
 /// The next chunk of each walk, in order; an empty one for a walk that is done.
-pub async fn read_chunks(
-    pipe: &mut impl Pipe,
-    walks: &mut [HashWalk],
-    with_deadlines: bool,
-) -> Result<Vec<Vec<Field>>> {
-    let scan = |walk: &HashWalk| {
-        Some(Command::new("HSCAN").key(&walk.key).arg(walk.cursor.as_ref()?).arg("COUNT").arg(walk.count))
-    };
-    let mut pages = pipe.run(&walks.iter().filter_map(scan).collect::<Vec<_>>()).await?.into_iter();
-    let mut chunks = Vec::new();
-    for walk in walks.iter_mut() {
-        let page = if walk.is_done() { None } else { pages.next() };
-        chunks.push(page.map(|page| walk.advance(&page)).transpose()?.unwrap_or_default());
+pub async fn read_chunks(pipe: &mut impl Pipe, walks: &mut [HashWalk], features: Features) -> Result<Vec<Vec<Field>>> {
+    let mut commands = Vec::new();
+    for walk in walks.iter() {
+        let Some(cursor) = &walk.cursor else { continue };
+        commands.push(Command::new("HSCAN").key(&walk.key).arg(cursor).arg("COUNT").arg(walk.count));
+        // Most old hashes have no deadlines, and asking for each field's would double the server's work.
+        commands.extend(features.hstat.then(|| hstat(&walk.key)));
     }
-    if with_deadlines {
-        let found = walks.iter().zip(&chunks).filter(|(_, fields)| !fields.is_empty());
-        let ask = |(walk, fields): (&HashWalk, &Vec<Field>)| {
-            on_fields(Command::new("HPEXPIRETIME").key(&walk.key), fields.iter().map(|field| &field.name))
-        };
-        let replies = pipe.run(&found.map(ask).collect::<Vec<_>>()).await?;
-        for (fields, reply) in chunks.iter_mut().filter(|fields| !fields.is_empty()).zip(&replies) {
-            let mut deadlines = field_deadlines(reply);
-            fields.retain_mut(|field| {
-                let deadline = deadlines.next();
-                field.deadline = deadline.filter(|deadline| *deadline >= 0);
-                deadline != Some(-2)
-            });
+    let replies = pipe.run(&commands).await?;
+    let mut chunks = vec![Vec::new(); walks.len()];
+    let (mut asked, mut questions) = (Vec::new(), Vec::new());
+    let ongoing = walks.iter_mut().zip(&mut chunks).filter(|(walk, _)| !walk.is_done());
+    for ((walk, fields), replies) in ongoing.zip(replies.chunks(1 + usize::from(features.hstat))) {
+        *fields = walk.advance(&replies[0])?;
+        let has_none = replies.get(1).and_then(read_hstat).is_some_and(|count| count.without_ttl == count.total);
+        if features.field_ttls && !has_none && !fields.is_empty() {
+            let names = fields.iter().map(|field| &field.name);
+            questions.push(on_fields(Command::new("HPEXPIRETIME").key(&walk.key), names));
+            asked.push(fields);
         }
+    }
+    for (fields, reply) in asked.into_iter().zip(pipe.run(&questions).await?) {
+        let mut deadlines = field_deadlines(&reply);
+        fields.retain_mut(|field| {
+            let deadline = deadlines.next();
+            field.deadline = deadline.filter(|deadline| *deadline >= 0);
+            deadline != Some(-2)
+        });
     }
     Ok(chunks)
 }
@@ -96,17 +97,16 @@ pub struct FieldCount {
     pub is_estimate: bool,
 }
 
-/// Counts each hash's fields without walking it. Leaves idle times alone where [`super::Features::counts_fields`].
+/// Counts each hash's fields without walking it. Leaves idle times alone where [`Features::counts_fields`].
 pub async fn count_fields(store: &mut Store, hashes: &[&Key]) -> Result<Vec<FieldCount>> {
     let for_each = |command: &dyn Fn(&Key) -> Command| hashes.iter().map(|key| command(key)).collect::<Vec<_>>();
     if store.features.hstat {
-        let read = |reply: &Reply| {
-            let [total, expiring] = reply.items().ok()? else { return None };
-            let (total, expiring) = (total.int().ok()? as u64, expiring.int().ok()? as u64);
-            Some(FieldCount { total, without_ttl: total.saturating_sub(expiring), is_estimate: false })
-        };
-        let replies = store.run(&for_each(&|key| Command::new("LAPSE.HSTAT").key(&key.name))).await?;
-        return replies.iter().map(read).collect::<Option<_>>().context("the server's reply is not a field count");
+        let replies = store.run(&for_each(&|key| hstat(&key.name))).await?;
+        return replies
+            .iter()
+            .map(read_hstat)
+            .collect::<Option<_>>()
+            .context("the server's reply is not a field count");
     }
     let lengths = store.run(&for_each(&|key| Command::new("HLEN").key(&key.name))).await?;
     let lengths = lengths.iter().map(|reply| reply.int().unwrap_or(0) as u64);
@@ -129,4 +129,14 @@ pub async fn count_fields(store: &mut Store, hashes: &[&Key]) -> Result<Vec<Fiel
         }
     }
     Ok(counts)
+}
+
+fn hstat(key: &[u8]) -> Command {
+    Command::new("LAPSE.HSTAT").key(key)
+}
+
+fn read_hstat(reply: &Reply) -> Option<FieldCount> {
+    let [total, expiring] = reply.items().ok()? else { return None };
+    let (total, expiring) = (total.int().ok()? as u64, expiring.int().ok()? as u64);
+    Some(FieldCount { total, without_ttl: total.saturating_sub(expiring), is_estimate: false })
 }

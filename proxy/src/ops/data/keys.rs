@@ -9,7 +9,7 @@ use super::{Clock, Deadline, Features, Pipe, Store};
 use crate::resp::{Command, Reply, ReplyExt};
 
 /// About how much of a server's memory one round trip may read.
-pub const BATCH_BYTES: u64 = 512 << 10;
+pub const BATCH_BYTES: u64 = 128 << 10;
 const BATCH_KEYS: usize = 1024;
 
 #[derive(Clone)]

@@ -76,14 +76,14 @@ impl Sweeper<'_> {
 
     async fn walk(&mut self, action: Action, tasks: &[Task<'_>], changes: bool) -> Result<()> {
         let mut walks: Vec<_> = tasks.iter().map(|task| HashWalk::new(&task.key)).collect();
-        let mut is_reported = vec![false; tasks.len()];
+        let (mut is_reported, features) = (vec![false; tasks.len()], self.store.features);
         while !walks.iter().all(HashWalk::is_done) {
             if changes {
                 self.pause().await?
             } else {
                 self.store.rest().await
             }
-            let mut chunks = read_chunks(&mut self.store, &mut walks, true).await?;
+            let mut chunks = read_chunks(&mut self.store, &mut walks, features).await?;
             for fields in &mut chunks {
                 fields.retain(|field| field.deadline.is_none() == (action == Action::AddFieldTtls));
             }

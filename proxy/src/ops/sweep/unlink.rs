@@ -224,7 +224,7 @@ impl Flight<'_> {
 
     /// Saves the next chunk of each hash.
     async fn read(&mut self, features: Features, is_first: bool) -> Result<Vec<Record>> {
-        let chunks = read_chunks(&mut self.lane, &mut self.walks, features.field_ttls).await?;
+        let chunks = read_chunks(&mut self.lane, &mut self.walks, features).await?;
         let chunks =
             self.keys().filter(|key| key.is_hash()).zip(chunks).filter(|(_, fields)| is_first || !fields.is_empty());
         let record = |(key, fields): (&Key, _)| Record::Hash {
