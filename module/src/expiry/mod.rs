@@ -123,10 +123,9 @@ pub fn before_command(lapse: &Lapse, ctx: &Ctx) {
 /// Deletes due fields, before the command that is in the filter evicts live keys or is refused for their sake.
 #[inline(never)]
 fn make_room(lapse: &Lapse, ctx: &Ctx) {
-    if passive::now_if_any_due(lapse, ctx).is_some()
-        && ctx.memory_ratio() >= FULL
-        && lapse.scope(ctx).expires_actively()
-    {
+    let needed = || passive::now_if_any_due(lapse, ctx).is_some() && ctx.memory_ratio() >= FULL;
+    // Twice, since the server allocates for the first internal command that it runs, after that has ended.
+    for _ in (0..2).take_while(|_| needed() && lapse.scope(ctx).expires_actively()) {
         ctx.in_command(|ctx| {
             let scope = lapse.scope(ctx);
             while ctx.memory_ratio() >= FULL && expire_step(&scope, false) {}
