@@ -68,9 +68,13 @@ fn cell(row: &[u8]) -> Result<Bytes, String> {
     let doubt = match quoted {
         _ if id.is_empty() => return Ok(Bytes::new()),
         _ if id.contains(&0) || !id.is_utf8() => "this is not UTF-8; save the file in that encoding",
+        _ if is_formatted_number(id) => "a formatted number; save ids as plain digits, or give this one as an argument",
         Some(_) if !id.replace(b"\"\"", b"").contains(&b'"') => "",
         _ if id.find_byteset(SEPARATORS).is_some() => "more than one column; keep only the ids, one per line",
         _ if id.contains(&b'"') || id.starts_with(b"'") => "a stray quote",
+        _ if ["#", "`", "sep="].iter().any(|mark| id.starts_with_str(mark)) => {
+            "not an id; remove it, or put it in quotes"
+        }
         _ if id.fields().nth(1).is_some() => "more than one word; give one id per line, in quotes if it has a space",
         _ if is_float(id) => "a spreadsheet may have rewritten this number; put it in quotes if it is the id",
         _ => "",
@@ -88,6 +92,12 @@ fn is_number(id: &[u8]) -> bool {
 
 fn is_word(id: &[u8]) -> bool {
     !id.iter().any(u8::is_ascii_digit)
+}
+
+/// `1,001`, or digits of another script.
+fn is_formatted_number(id: &[u8]) -> bool {
+    let is_grouped = id.contains(&b',') && id.split_str(",").skip(1).all(|group| group.len() == 3);
+    id.chars().all(|each| each.is_numeric() || is_grouped && each == ',') && !is_number(id)
 }
 
 /// `42.0` or `1.2E+15`, but not the hexadecimal `12e4`.
@@ -123,6 +133,10 @@ mod tests {
             (b"7\n\"8", 2, "quote"),
             (b"\ncampaign\n7", 2, "header"),
             (b"\xff\xfe7\0\n\0", 1, "UTF-8"),
+            (b"7\n\"1,001\"", 2, "formatted"),
+            ("７".as_bytes(), 1, "formatted"),
+            (b"sep=,\nad\n7", 1, "not an id"),
+            (b"7\n#N/A", 2, "not an id"),
             (b"7\n*", 2, "never patterns"),
             (b"xxx:7", 1, "`:`"),
         ] {
