@@ -32,6 +32,10 @@ pub struct Lane {
 }
 
 impl Lane {
+    pub fn uses(&self, link: &Rc<Link>) -> bool {
+        self.private.iter().chain(&self.shared).any(|own| Rc::ptr_eq(own, link))
+    }
+
     pub fn note_write(&mut self, link: &Rc<Link>) {
         const REMEMBERED: usize = 4;
         if self.written.last().is_none_or(|last| !Rc::ptr_eq(last, link)) {

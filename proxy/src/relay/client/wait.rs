@@ -14,6 +14,7 @@ use super::lanes::Target;
 use super::{Client, Hangup};
 use crate::relay::ledger::{Answer, Expect};
 use crate::relay::link::Link;
+use crate::relay::permits::is_denial;
 use crate::resp::{self, Command, Request};
 
 const SLICE: Duration = Duration::from_millis(50);
@@ -24,6 +25,14 @@ impl Client {
         let Some(goal) = goal.filter(|_| !lanes.is_empty()) else {
             return self.call(Call::new(bytes.clone(), Target::Anywhere, Carrier::Blocking)).await;
         };
+        // The links may belong to a user that the client no longer is. Waiting for nobody checks the right, and is instant.
+        if self.lanes.iter().any(|lane| lane.written.iter().any(|link| !lane.uses(link))) {
+            let for_nobody = Command::new(goal.name).args(goal.wanted.iter().map(|_| 0)).arg(1);
+            let check = self.call(Call::own(&for_nobody, Carrier::Usual)).await?;
+            if is_denial(&check.bytes) {
+                return Ok(check);
+            }
+        }
         lanes.iter().for_each(|&index| self.lanes[index].waits = true);
         let links: Vec<_> = self.lanes.iter().flat_map(|lane| lane.written.clone()).collect();
         let answers = self
