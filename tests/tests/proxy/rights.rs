@@ -167,6 +167,14 @@ fn each_write_works_for_a_user_who_may_run_nothing_else() {
 }
 
 #[test]
+fn a_user_who_inherits_a_db_keeps_a_working_hset() {
+    on_both_paths(KEY_RULE, |rig| {
+        app(rig, "~* +hset");
+        assert_eq!(rig.client().stepwise("SELECT 1; AUTH app secret; HSET ad:1 a 1")[2], 1);
+    });
+}
+
+#[test]
 fn a_rewrite_never_stands_in_for_a_denied_write() {
     let rig = Rig::with_module(KEY_RULE);
     for rights in ["~* +@all -hset", "~* +@all -@write", "~other:* +@all", "~* +lapse.hset"] {
