@@ -11,7 +11,7 @@ use crate::wait::PATIENCE;
 /// A command's arguments as bytes: `args!["HSET", key, b"\xff", 1]`.
 #[macro_export]
 macro_rules! args {
-    ($($arg:expr),+ $(,)?) => { vec![$($crate::Arg::to_arg(&$arg)),+] };
+    ($($arg:expr),+ $(,)?) => { Vec::from([$($crate::Arg::to_arg(&$arg)),+]) };
 }
 
 /// Anything that can be a command's argument.
