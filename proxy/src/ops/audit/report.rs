@@ -190,7 +190,7 @@ impl fmt::Display for Report {
                 ">KEYS",
                 ">MEMORY",
                 "█ NEVER EXPIRES",
-                ">NO TTL",
+                ">KEYS, NO TTL",
                 ">FIELDS, NO TTL",
                 "OLDEST",
                 "RULE",

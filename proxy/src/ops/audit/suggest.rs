@@ -1,6 +1,7 @@
 //! Rules for the hashes that no rule covers and that never expire.
 
 use super::report::Row;
+use crate::offline::is_own_key;
 use crate::ops::output::{counted, size};
 use crate::rules::{Part, Pattern};
 
@@ -10,7 +11,7 @@ const LONE_HASH_BYTES: u64 = 1 << 20;
 
 /// TOML for the end of a config file; empty if there is nothing to suggest. `rows` come largest first.
 pub fn rules(rows: &[Row], has_field_ttls: bool) -> String {
-    let uncovered = rows.iter().filter(|row| row.kind == "hash" && row.rule.is_none());
+    let uncovered = rows.iter().filter(|row| row.kind == "hash" && row.rule.is_none() && !is_own_key(&row.example));
     let uncovered: Vec<(&Row, Pattern)> = uncovered.filter_map(|row| Some((row, row.pattern.parse().ok()?))).collect();
     let mut leaks: Vec<&(&Row, Pattern)> = Vec::new();
     for candidate in uncovered.iter().filter(|(row, pattern)| is_leak(row, pattern)) {
