@@ -1,7 +1,5 @@
 //! The proxy in front of one server, as its clients and operators see it.
 
-#![allow(clippy::useless_vec, reason = "`args!` makes a Vec for the sake of pipelines")]
-
 mod blocking;
 mod clients;
 mod config;
