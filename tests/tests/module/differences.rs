@@ -1,6 +1,6 @@
 //! What docs/commands.md lists as different from Redis 8, where no other topic shows it on the way.
 
-use lapse_tests::{Flavor, Launch, args, unix_ms};
+use lapse_tests::{Flavor, Launch, Reply, args, unix_ms};
 
 use crate::support::*;
 
@@ -98,4 +98,16 @@ fn a_relative_ttl_in_a_verbatim_script_starts_again_in_a_replay() {
     server.restart();
     assert!(server.client().deadline("h", "relative") > at_first);
     assert_eq!(server.client().deadline("h", "absolute"), FAR);
+}
+
+/// Redis 7.2 would crash if the module looked up a key for such a client.
+#[test]
+fn a_no_touch_client_of_redis_7_2_can_build_on_a_due_field() {
+    only_if!(host() >= Flavor::Redis72);
+    let (_server, mut client) = start_without_timer();
+    client.seed("h");
+    client.make_due("h", "a");
+    client.must("CLIENT NO-TOUCH ON");
+    assert_eq!(client.run("HGET h a"), Reply::Nil);
+    assert_eq!(client.run("HINCRBY h a 5"), if host() == Flavor::Redis72 { 6 } else { 5 });
 }
