@@ -4,13 +4,12 @@
 //! user is denied. So the server is asked first, as that user.
 
 use std::cell::Cell;
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 
 use super::ledger::Expect;
-use super::link::{self, Link};
+use super::link;
 use super::pool::Pool;
 use crate::net::Address;
 use crate::resp::Command;
@@ -82,11 +81,12 @@ impl Permits {
         };
         // Other clients go on with the old verdict meanwhile.
         let old = self.last(write).map(|finding| finding.verdict).inspect(|&verdict| remember(verdict));
-        let link = pool.lease(address, identity);
-        let Some((verdict, is_clean)) = ask(&link, write, key).await else { return old };
-        if is_clean {
-            pool.release(link, identity);
+        let mut verdict = ask(write, key, pool, address, identity).await;
+        // The client may have selected its db as another user, and this one may not.
+        if verdict.is_none() && identity.db != 0 {
+            verdict = ask(write, key, pool, address, &Identity { db: 0, ..identity.clone() }).await;
         }
+        let Some(verdict) = verdict else { return old };
         match verdict {
             Verdict::Neither | Verdict::Missing => self.verdicts[write as usize].set(None),
             verdict => remember(verdict),
@@ -98,8 +98,8 @@ impl Permits {
 /// Queues both commands in a transaction that is then discarded: ACLs are checked at queue time.
 ///
 /// For a user who may not MULTI they do run, so each has a fault that stops it before it writes.
-/// Also returns whether the link is out of the transaction.
-async fn ask(link: &Rc<Link>, write: HashWrite, key: &[u8]) -> Option<(Verdict, bool)> {
+async fn ask(write: HashWrite, key: &[u8], pool: &Pool, address: &Address, identity: &Identity) -> Option<Verdict> {
+    let link = pool.lease(address, identity);
     let send = |command: Command| link.send(command.to_bytes(), Expect::Replies(1));
     let is_queuing = !send(Command::new("MULTI")).await.has_error;
     let original = match write {
@@ -118,7 +118,11 @@ async fn ask(link: &Rc<Link>, write: HashWrite, key: &[u8]) -> Option<(Verdict, 
         (_, rewritten) if is_denial(&rewritten) => Verdict::OriginalOnly,
         _ => Verdict::Both,
     };
-    (!link.has_failed()).then_some((verdict, is_clean))
+    let is_answered = !link.has_failed();
+    if is_clean {
+        pool.release(link, identity);
+    }
+    is_answered.then_some(verdict)
 }
 
 /// Whether the server turned a command away for who sent it or what it is called, without running it.
