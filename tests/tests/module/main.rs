@@ -1,7 +1,5 @@
 //! The module inside the server that `LAPSE_SERVER` names.
 
-#![allow(clippy::useless_vec, reason = "`args!` makes a Vec, which most of its uses need")]
-
 #[macro_use]
 mod support;
 
