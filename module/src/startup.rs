@@ -14,7 +14,9 @@ const RECORDED: [&CStr; 4] = [c"hmset", c"hsetnx", c"hincrbyfloat", c"copy"];
 
 pub fn prepare(lapse: &Lapse, ctx: &Ctx) -> Result<(), String> {
     let alone = ctx.ask(c"module", &[b"list"]).is_ok_and(|list| list.value().elements().is_empty());
-    lapse.other_modules.set(!alone);
+    if !alone {
+        lapse.meet_other_module(ctx);
+    }
     if let Some(name) = PROPAGATED.iter().find(|name| !ctx.has_command(name)) {
         return Err(format!("The command {name:?} is renamed, and the module cannot replicate without it"));
     }

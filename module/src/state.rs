@@ -10,6 +10,7 @@ use crate::expiry::Timer;
 use crate::filter::{Records, Waiting};
 use crate::host::{Ctx, Flags};
 use crate::index::{Db, Fields, Index, Millis};
+use crate::lifecycle::Subscription;
 use crate::persist::Loading;
 use crate::replicas::Replicas;
 use crate::settings::Settings;
@@ -27,8 +28,6 @@ pub struct Lapse {
     pub renamed_commands: Cell<bool>,
     pub settings: Cell<Settings>,
     pub index: RefCell<Index>,
-    /// Following them costs every HSET a fifth of its time, so that begins with the first deadline.
-    follows_hash_events: Cell<bool>,
     /// The deadlines of a key that is between the two events of a RENAME or MOVE, or is about to be copied.
     pub transit: Cell<Fields>,
     pub expired_fields: Cell<u64>,
@@ -42,6 +41,7 @@ pub struct Lapse {
     pub loading: Loading,
     pub records: RefCell<Records>,
     pub replicas: Replicas,
+    pub subscription: Subscription,
     pub timer: Timer,
     pub waiting: RefCell<Waiting>,
 }
@@ -61,11 +61,10 @@ impl Lapse {
         Scope { lapse: self, ctx, flags, now: self.clock.now(ctx, flags) }
     }
 
-    /// Has to come with whatever puts a new deadline into the index.
-    pub fn follow_hash_events(&self, ctx: &Ctx) {
-        if !self.follows_hash_events.replace(true) {
-            ctx.follow_hash_events();
-        }
+    /// Such a module can also hold commands back, and fire hash events of its own.
+    pub fn meet_other_module(&self, ctx: &Ctx) {
+        self.other_modules.set(true);
+        self.subscription.write_expected(ctx);
     }
 
     pub fn count_dropped(&self, deadlines: usize) {

@@ -65,7 +65,7 @@ impl Scope<'_> {
     /// A field has been given this deadline.
     pub fn expect(&self, deadline: Option<Millis>) {
         let Some(deadline) = deadline else { return };
-        self.lapse.follow_hash_events(self.ctx);
+        self.lapse.subscription.deadline_set(self.ctx);
         if self.flags.leads() && self.lapse.settings.get().active_expire {
             self.lapse.timer.wake_at(self.ctx, self.now, deadline + 1);
         }

@@ -33,13 +33,14 @@ pub fn inspect(lapse: &Lapse, ctx: &Ctx, command: &mut Pending) {
     if let Some(kind) = command.arg(0).and_then(|name| classify(name.bytes())) {
         handle(lapse, ctx, command, kind);
     } else if lapse.renamed_commands.get() {
-        forget_records(lapse, command);
+        maybe_renamed(lapse, ctx, command);
     }
 }
 
-/// The event of a renamed command must not find a record that an earlier command left at the same address.
+/// A renamed command's event must be seen, and must not find an earlier command's record at the same address.
 #[cold]
-fn forget_records(lapse: &Lapse, command: &Pending) {
+fn maybe_renamed(lapse: &Lapse, ctx: &Ctx, command: &Pending) {
+    lapse.subscription.write_expected(ctx);
     for key in command.args(1).take(2) {
         lapse.records.borrow_mut().forget(key.address());
     }
@@ -55,7 +56,11 @@ fn handle(lapse: &Lapse, ctx: &Ctx, command: &mut Pending, kind: &Kind) {
             lapse.acl.rules_changing(in_transaction() || ctx.paused())
         }
         Kind::Acl => {}
-        Kind::Multi => lapse.waiting.borrow_mut().begin_transaction(),
+        Kind::Multi => {
+            // The count of open transactions can be wrong, and a write that it misses must still be seen.
+            lapse.subscription.write_expected(ctx);
+            lapse.waiting.borrow_mut().begin_transaction();
+        }
         Kind::Exec => exec(lapse, ctx),
         Kind::Discard => lapse.waiting.borrow_mut().discard_transaction(),
         Kind::Script => begin_unit(lapse, ctx),
@@ -88,7 +93,8 @@ fn use_hash(lapse: &Lapse, ctx: &Ctx, command: &mut Pending, usage: HashUse) {
     }
     if usage.effect == Effect::RecordedWrite {
         // A key without deadlines may have some by the time that a waiting command runs.
-        if maybe_tracked || maybe_waiting {
+        if maybe_waiting || lapse.index.borrow().holds(key) {
+            lapse.subscription.write_expected(ctx);
             lapse.records.borrow_mut().put(address, key, usage.fields.of(command));
         } else {
             lapse.records.borrow_mut().forget(address);

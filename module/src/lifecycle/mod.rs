@@ -2,8 +2,10 @@
 
 mod copy;
 mod fields;
+mod subscription;
 
 pub use self::copy::{expect_copy, record_copy};
+pub use self::subscription::Subscription;
 use crate::host::{Ctx, ServerEvent, Str};
 use crate::index::Db;
 use crate::state::Lapse;
@@ -33,7 +35,7 @@ pub fn server_event(lapse: &Lapse, ctx: &Ctx, event: ServerEvent) {
         ServerEvent::SwapDb(first, second) => lapse.index.borrow_mut().swap_dbs(first, second),
         ServerEvent::RoleChanged => lapse.replicas.role_changed(),
         ServerEvent::Forked => lapse.replicas.forked(),
-        ServerEvent::OtherModuleLoaded => lapse.other_modules.set(true),
+        ServerEvent::OtherModuleLoaded => lapse.meet_other_module(ctx),
         ServerEvent::Load(event) => persist::load_event(&lapse.scope(ctx), event),
     }
 }

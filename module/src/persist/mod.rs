@@ -71,7 +71,7 @@ fn adopt(scope: &Scope, saved: Index) -> Result<(), String> {
         if lapse.native {
             converted &= convert(scope, &name, &fields);
         } else {
-            lapse.follow_hash_events(ctx);
+            lapse.subscription.deadline_set(ctx);
             lapse.assign(db, key, fields);
         }
     });
