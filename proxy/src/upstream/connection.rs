@@ -36,7 +36,7 @@ impl Connection {
         self.send([&command]).await?;
         let reply = self.receive().await?;
         match reply.error() {
-            Some(text) => Err(self.refused(&command, text)),
+            Some(text) => Err(UpstreamError::refused(&self.address, &command, text)),
             None => Ok(reply),
         }
     }
@@ -76,7 +76,11 @@ impl Connection {
         self.send(prelude).await?;
         for command in prelude {
             if let [b'-', text @ ..] = &self.receive_frame().await.map_err(|cause| self.lost(cause))?[..] {
-                return Err(self.refused(command, &String::from_utf8_lossy(text.trim_ascii_end())));
+                return Err(UpstreamError::refused(
+                    &self.address,
+                    command,
+                    &String::from_utf8_lossy(text.trim_ascii_end()),
+                ));
             }
         }
         Ok(self.stream)
@@ -92,10 +96,6 @@ impl Connection {
                 return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed it"));
             }
         }
-    }
-
-    fn refused(&self, command: &Command, text: &str) -> UpstreamError {
-        UpstreamError::Refused { address: self.address.clone(), command: command.name(), text: text.into() }
     }
 
     fn lost(&self, cause: io::Error) -> UpstreamError {

@@ -3,6 +3,7 @@
 mod capabilities;
 mod connection;
 mod discovery;
+mod error;
 mod fleet;
 pub mod pace;
 pub mod scan;
@@ -16,11 +17,12 @@ use bytes::Bytes;
 
 pub use capabilities::{Capabilities, Info, Objection};
 pub use connection::Connection;
+pub use error::UpstreamError;
 pub use fleet::Fleet;
 pub use topology::{Layout, Redirect, Shard, Topology};
 
 use crate::net::{self, Address, Stream, tls};
-use crate::resp::{Command, UnexpectedReply};
+use crate::resp::Command;
 
 pub struct Upstream {
     pub locator: Locator,
@@ -48,22 +50,6 @@ pub enum Locator {
 pub struct Credentials {
     pub user: Option<Bytes>,
     pub password: Bytes,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum UpstreamError {
-    /// Nothing was sent.
-    #[error("cannot connect to {address}: {cause}")]
-    Unreachable { address: Address, cause: io::Error },
-    /// The commands may or may not have run.
-    #[error("lost the connection to {address}: {cause}")]
-    Lost { address: Address, cause: io::Error },
-    #[error("{address} refused {command}: {text}")]
-    Refused { address: Address, command: &'static str, text: String },
-    #[error(transparent)]
-    Unexpected(#[from] UnexpectedReply),
-    #[error("{0}")]
-    Topology(String),
 }
 
 impl Upstream {

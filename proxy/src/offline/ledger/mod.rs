@@ -131,9 +131,7 @@ impl Ledger {
 
 /// Turns an error reply among a pipeline's into an error that names the node and the command.
 pub fn accepted(address: &Address, command: &Command, reply: &Reply) -> Result<(), UpstreamError> {
-    let refused =
-        |text: &str| UpstreamError::Refused { address: address.clone(), command: command.name(), text: text.into() };
-    reply.error().map(refused).map_or(Ok(()), Err)
+    reply.error().map_or(Ok(()), |text| Err(UpstreamError::refused(address, command, text)))
 }
 
 fn is_out_of_memory(replies: &[Reply]) -> bool {

@@ -133,17 +133,3 @@ fn page(reply: &Reply) -> Result<(u64, &[Reply]), UnexpectedReply> {
     let [cursor, keys] = reply.items()? else { return Err(UnexpectedReply::Type("a page of keys")) };
     Ok((cursor.text()?.parse().map_err(|_| UnexpectedReply::Type("a cursor"))?, keys.items()?))
 }
-
-impl UpstreamError {
-    /// Whether a restart, a failover or a busy script could be the cause, so that waiting may help.
-    pub fn may_pass(&self) -> bool {
-        const CODES: [&str; 7] = ["LOADING", "BUSY ", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN", "MOVED", "ASK "];
-        match self {
-            Self::Unreachable { .. } | Self::Lost { .. } | Self::Topology(_) => true,
-            Self::Refused { text, .. } | Self::Unexpected(UnexpectedReply::Error(text)) => {
-                CODES.iter().any(|code| text.starts_with(code))
-            }
-            Self::Unexpected(_) => false,
-        }
-    }
-}
