@@ -10,7 +10,7 @@ use bytes::{Bytes, BytesMut};
 use tokio::sync::oneshot;
 
 use crate::metrics::METRICS;
-use crate::resp::{Inbox, MalformedReply, ReplyScanner};
+use crate::resp::{self, Inbox, MalformedReply, ReplyScanner};
 use crate::session::{Arrival, Subscriptions, Verb};
 
 #[derive(Clone, Copy)]
@@ -35,6 +35,13 @@ impl Answer {
     /// On a private link: also if this is the server's last word to a connection that it does not accept.
     pub fn ends_connection(&self) -> bool {
         self.is_last || self.bytes.starts_with(b"-ERR max number of clients") || self.bytes.starts_with(b"-DENIED")
+    }
+
+    /// Removes the first `count` replies.
+    pub fn split_off_front(&mut self, count: usize) -> Self {
+        let note = |(length, has_error), reply: &[u8]| (length + reply.len(), has_error || reply.starts_with(b"-"));
+        let (length, has_error) = resp::frames(&self.bytes).take(count).fold((0, false), note);
+        Self { bytes: self.bytes.split_to(length), has_error, is_last: false }
     }
 
     /// For a single reply.

@@ -9,6 +9,7 @@
 //! A worker shares nothing with the others but the view, the rules and the metrics.
 
 mod client;
+mod fan;
 mod ledger;
 mod link;
 mod listener;

@@ -106,26 +106,27 @@ impl Rulebook {
         }
     }
 
-    /// Takes `request`, which comes next in `splice`, on its course. `verdict` matters to a rewrite only.
+    /// Puts `request`, which lies within `source`, into `splice` as its course has it. `verdict` matters to a rewrite only.
     #[inline]
     pub fn apply(
         &self,
         course: Course,
         verdict: Verdict,
-        request: &Request<'_>,
         identity: &Identity,
-        splice: &mut Splice<'_>,
+        request: &Request<'_>,
+        source: &[u8],
+        splice: &mut Splice,
     ) {
         let key = || request.argument(0).unwrap_or_default();
         match (course, verdict) {
             (Course::Pass | Course::Attach(..), _) | (Course::Rewrite(..), Verdict::Neither | Verdict::Missing) => {}
             (Course::Rewrite(rule, write), Verdict::Both) => {
-                let out = splice.replace(request.frame().len());
+                let out = splice.insert(source);
                 match &self.entries[rule].constant_ttl {
                     Some(ttl) => write.rewrite(request, ttl, out),
                     None => write.rewrite(request, &encoded(self.plan(rule, request)), out),
                 }
-                self.count(rule);
+                return self.count(rule);
             }
             (Course::Rewrite(rule, _), Verdict::OriginalOnly) => {
                 let commands = "+lapse.hset +lapse.hmset +lapse.hsetnx +lapse.hincrby +lapse.hincrbyfloat";
@@ -135,7 +136,7 @@ impl Rulebook {
             (Course::Impossible(rule, objection), _) => self.unenforced(rule, key(), Obstacle::Server(objection)),
             (Course::Managed(rule), _) => self.note_management(rule, request.name(), key()),
         }
-        splice.advance(request.frame().len());
+        splice.keep(source, request.frame());
     }
 
     /// Counts a request that goes on a connection where nothing can be rewritten.

@@ -39,8 +39,9 @@ impl Outbox {
     }
 
     pub fn push(&mut self, bytes: Bytes) {
+        // A piece that waits alone is most likely written alone.
+        let is_large = bytes.len() >= CHUNK / 2 || self.length == 0 && bytes.len() > self.spare;
         self.length += bytes.len();
-        let is_large = bytes.len() >= CHUNK / 2;
         if !self.tail.is_empty() && (is_large || self.tail.len() >= 2 * CHUNK) {
             self.chunks.push_back(std::mem::take(&mut self.tail).freeze());
         }

@@ -54,7 +54,7 @@ pub struct Command {
 
 impl Command {
     pub fn new(name: &'static str) -> Self {
-        Self { name, arguments: BytesMut::with_capacity(64), argument_count: 0, slot: None }
+        Self { name, arguments: BytesMut::with_capacity(128), argument_count: 0, slot: None }
     }
 
     pub fn arg(mut self, argument: impl Argument) -> Self {

@@ -1,41 +1,44 @@
-//! Requests with some of them replaced.
+//! Requests picked from a buffer, with some of them replaced.
 
-use bytes::BytesMut;
+use std::ops::Range;
 
-/// Copies nothing unless a request is replaced.
-pub struct Splice<'a> {
-    source: &'a [u8],
-    /// How much of `source` has been dealt with, and how much of that is in `out`.
-    taken: usize,
-    copied: usize,
+use bytes::{Bytes, BytesMut};
+
+/// Copies nothing while it keeps one unbroken range. Every method takes the same `source`.
+#[derive(Default)]
+pub struct Splice {
     out: BytesMut,
+    /// Of the source: it follows `out`, and is not copied yet.
+    kept: Range<usize>,
 }
 
-impl<'a> Splice<'a> {
-    pub fn new(source: &'a [u8]) -> Self {
-        Self { source, taken: 0, copied: 0, out: BytesMut::new() }
-    }
-
-    /// Moves past a request.
+impl Splice {
+    /// `piece` lies within the source.
     #[inline]
-    pub fn advance(&mut self, length: usize) {
-        self.taken += length;
-    }
-
-    /// Leaves out the request that comes next, and returns where its replacement goes.
-    #[inline]
-    pub fn replace(&mut self, length: usize) -> &mut BytesMut {
-        if self.copied == 0 {
-            self.out.reserve(2 * self.source.len().min(16 * 1024));
+    pub fn keep(&mut self, source: &[u8], piece: &[u8]) {
+        let start = piece.as_ptr().addr() - source.as_ptr().addr();
+        if start != self.kept.end {
+            if !self.kept.is_empty() {
+                self.insert(source);
+            }
+            self.kept.start = start;
         }
-        self.out.extend_from_slice(&self.source[self.copied..self.taken]);
-        self.copied = self.taken + length;
+        self.kept.end = start + piece.len();
+    }
+
+    /// Where to put bytes that are not from the source.
+    #[inline]
+    pub fn insert(&mut self, source: &[u8]) -> &mut BytesMut {
+        if self.out.is_empty() {
+            self.out.reserve(2 * source.len().min(8 * 1024));
+        }
+        if !self.kept.is_empty() {
+            self.out.extend_from_slice(&source[std::mem::take(&mut self.kept)]);
+        }
         &mut self.out
     }
 
-    /// How many bytes of the source were taken, and what they became if any was replaced.
-    pub fn finish(mut self) -> (usize, Option<BytesMut>) {
-        let rewritten = (self.copied > 0).then(|| std::mem::take(self.replace(0)));
-        (self.taken, rewritten)
+    pub fn finish(mut self, source: &Bytes) -> Bytes {
+        if self.out.is_empty() { source.slice(self.kept) } else { std::mem::take(self.insert(source)).freeze() }
     }
 }

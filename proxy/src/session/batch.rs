@@ -1,6 +1,6 @@
 //! Which requests may travel together, and which step on an earlier write.
 
-use std::collections::{HashMap, HashSet};
+use hashbrown::{HashMap, HashSet};
 
 use super::{Kind, Word};
 use crate::resp::Request;

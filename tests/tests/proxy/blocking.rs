@@ -123,3 +123,10 @@ fn waitaof_covers_the_clients_own_writes() {
         assert_eq!(writer.batch("SET a 2; WAITAOF 1 0 0")[1].ints(), [1, 0]);
     }
 }
+
+#[test]
+fn wait_needs_the_right_of_the_present_user() {
+    let rig = Rig::start(Launch::plain(), "");
+    rig.direct().must("ACL SETUSER reader on >secret ~* +get");
+    assert!(rig.client().batch("SET a 1; AUTH reader secret; WAIT 0 0")[2].error().starts_with("NOPERM"));
+}

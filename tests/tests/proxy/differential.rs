@@ -194,7 +194,7 @@ fn start(launch: Launch) -> Rig {
     let mut admin = rig.direct();
     admin.must("ACL SETUSER app on >secret ~* &* +@all");
     admin.must("ACL SETUSER narrow on >secret ~ad:* ~map +@all -hmset -pexpire -select -unwatch");
-    admin.must("ACL SETUSER legacy on >secret ~* +hset +hincrby +hget +multi +exec +auth +hello +reset");
+    admin.must("ACL SETUSER legacy on >secret ~* +hset +hincrby +hget +wait +multi +exec +auth +hello +reset");
     rig
 }
 

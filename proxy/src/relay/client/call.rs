@@ -14,6 +14,7 @@ use super::lanes::Target;
 use super::{Client, Hangup, relay_pushes};
 use crate::metrics::METRICS;
 use crate::net::Address;
+use crate::relay::fan::Fan;
 use crate::relay::ledger::{Answer, Expect};
 use crate::relay::link::{Link, Receipt, error_reply};
 use crate::resp::{self, Command};
@@ -40,7 +41,17 @@ pub enum Carrier {
     Blocking,
 }
 
+impl Carrier {
+    fn is_prompt(self) -> bool {
+        matches!(self, Self::Usual | Self::Shared)
+    }
+}
+
 impl Call {
+    fn replies(&self) -> usize {
+        if let Expect::Replies(count) = self.expect { count } else { 1 }
+    }
+
     pub fn new(bytes: Bytes, target: Target, carrier: Carrier) -> Self {
         Self { bytes, expect: Expect::Replies(1), target, carrier, writes: false }
     }
@@ -78,22 +89,51 @@ impl Client {
         Ok((answer, self.lanes.view.index_of(&sender).ok_or_else(Hangup::quietly)?))
     }
 
-    /// Sends all at once, and follows their redirects in order.
+    /// Sends calls with one kind of carrier all at once, and follows their redirects in order.
     pub(super) async fn call_all(&mut self, calls: &[Call]) -> Result<Vec<Answer>, Hangup> {
         for call in calls.iter().filter(|call| call.bytes.len() >= LARGE && call.carrier == Carrier::Usual) {
             self.lanes.private(self.lanes.resolve(call.target), &self.session);
         }
         let began = Instant::now();
-        let receipts: Vec<_> = calls
-            .iter()
-            .map(|call| self.link_for(call, self.lanes.resolve(call.target)).send(call.bytes.clone(), call.expect))
-            .collect();
+        let answers = match calls {
+            [first, _, ..] if first.carrier.is_prompt() => self.call_as_one(calls).await?,
+            _ => self.call_each(calls).await?,
+        };
+        if calls.first().is_some_and(|call| call.carrier == Carrier::Usual) {
+            METRICS.latency.observe(began.elapsed().as_secs_f64());
+        }
+        Ok(answers)
+    }
+
+    async fn call_each(&mut self, calls: &[Call]) -> Result<Vec<Answer>, Hangup> {
+        let send =
+            |call: &Call| self.link_for(call, self.lanes.resolve(call.target)).send(call.bytes.clone(), call.expect);
+        let receipts: Vec<_> = calls.iter().map(send).collect();
         let mut answers = Vec::with_capacity(calls.len());
         for (call, receipt) in calls.iter().zip(receipts) {
             answers.push(self.see_through(call, receipt).await?.0);
         }
-        if calls.first().is_some_and(|call| call.carrier == Carrier::Usual) {
-            METRICS.latency.observe(began.elapsed().as_secs_f64());
+        Ok(answers)
+    }
+
+    /// A ticket for each link costs much less than one for each call.
+    async fn call_as_one(&mut self, calls: &[Call]) -> Result<Vec<Answer>, Hangup> {
+        let mut fan = Fan::default();
+        for call in calls {
+            fan.add(self.lanes.resolve(call.target), call.replies()).insert(&[]).extend_from_slice(&call.bytes);
+        }
+        let writes = calls.iter().any(|call| call.writes);
+        let typical = Call { writes, ..Call::new(Bytes::new(), Target::Anywhere, calls[0].carrier) };
+        let gathering = fan.send(&Bytes::new(), |index| self.link_for(&typical, index));
+        let sender = gathering.first_receipt().link.address.clone();
+        let mut all = self.socket.flushing(gathering).await;
+        if all.is_last {
+            return Err(Hangup::After(last_error(&all)));
+        }
+        let mut answers = Vec::with_capacity(calls.len());
+        for call in calls {
+            let answer = all.split_off_front(call.replies());
+            answers.push(if answer.has_error { self.follow(call, answer, sender.clone()).await?.0 } else { answer });
         }
         Ok(answers)
     }
@@ -134,9 +174,8 @@ impl Client {
                 sleep(Duration::from_millis(hops.min(20))).await;
             }
             if began.get_or_insert_with(Instant::now).elapsed() > self.worker.pool.timeout() {
-                let bytes = error_reply("the command did not run: its slot kept moving");
-                let Expect::Replies(count) = call.expect else { return Err(Hangup::After(bytes)) };
-                return Ok((Answer::of(bytes.repeat(count).into()), sender));
+                let error = error_reply("the command did not run: its slot kept moving");
+                return Ok((Answer::of(error.repeat(call.replies()).into()), sender));
             }
             hops += 1;
             let Some(index) = self.lane_after(&redirect, call.target).await? else { continue };
@@ -172,7 +211,7 @@ impl Client {
 
     async fn receive(&mut self, mut receipt: Receipt, carrier: Carrier) -> Result<Answer, Hangup> {
         let link = receipt.link.clone();
-        let answer = if matches!(carrier, Carrier::Usual | Carrier::Shared) {
+        let answer = if carrier.is_prompt() {
             self.socket.flushing(receipt).await
         } else {
             link.be_patient();

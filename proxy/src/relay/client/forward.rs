@@ -2,18 +2,17 @@
 
 use std::time::Instant;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 
 use super::lanes::{Lanes, Target};
 use super::{Client, Hangup};
 use crate::cluster::Keys;
 use crate::cluster::spread::Spread;
 use crate::metrics::METRICS;
-use crate::relay::ledger::Expect;
-use crate::relay::link::Receipt;
+use crate::relay::fan::{Fan, Gathering};
 use crate::relay::permits::Verdict;
 use crate::relay::rulebook::Course;
-use crate::resp::{Request, Splice};
+use crate::resp::Request;
 use crate::session::{Kind, ReplyMode, Subscriptions};
 
 /// Small enough that a client's pipeline holds up the others on its link for about a millisecond.
@@ -22,12 +21,12 @@ pub const MAX_RUN: usize = 256;
 /// A request this large goes on a private link: it would delay others, and a server may close the connection over it.
 pub const LARGE: usize = 256 * 1024;
 
-/// Consecutive requests for one link.
+/// Consecutive requests that were forwarded together.
 pub struct Run {
     /// As the client sent them, in case the server turns some away.
     pub requests: Bytes,
     pub count: usize,
-    pub receipt: Receipt,
+    pub replies: Gathering,
     pub sent: Instant,
 }
 
@@ -83,56 +82,55 @@ impl Client {
     /// Returns false if the first request cannot start a run.
     fn forward_run(&mut self, now: Instant) -> bool {
         let Self { socket, session, lanes, worker, runs, .. } = self;
-        let bytes = socket.requests.bytes();
-        let Some(index) = Request::parse(bytes).and_then(|first| lane_for(lanes, &first)) else { return false };
-        if !runs.is_empty() && lanes.is_changing(index) {
-            return false;
-        }
+        let (rulebook, bytes) = (worker.rulebook(), socket.requests.bytes());
         // Where pushes may come between replies, each request is a run of its own, to keep the server's order.
         let has_pushes = session.is_tracking || lanes.listening(Subscriptions::any).is_some();
-        let (rulebook, permits) = (worker.rulebook(), lanes.permits(index, session).clone());
-        let (capabilities, is_cluster) = (&lanes.node(index).capabilities, lanes.is_cluster());
-        let (mut splice, mut count, mut writes) = (Splice::new(bytes), 0, false);
+        if !runs.is_empty() && lanes.is_changing() {
+            return false;
+        }
+        let (mut fan, mut count, mut length, mut writes) = (Fan::default(), 0, 0, false);
         for request in Request::all(bytes).take(if has_pushes { 1 } else { MAX_RUN }) {
             let kind = Kind::of(&request);
-            let goes_elsewhere = is_cluster && count > 0 && lane_for(lanes, &request) != Some(index);
-            if !kind.is_shareable() || request.frame().len() >= LARGE || goes_elsewhere {
+            if !kind.is_shareable() || request.frame().len() >= LARGE {
                 break;
             }
-            let course = rulebook.consult(kind, &request, capabilities);
+            let Some(index) = lane_for(lanes, &request) else { break };
+            let course = rulebook.consult(kind, &request, &lanes.node(index).capabilities);
             let verdict = match course {
-                Course::Rewrite(_, write) => permits.known(write, now),
+                Course::Rewrite(_, write) => lanes.permits(index, session).known(write, now),
                 // A queued write gets its TTLs after the EXEC.
                 Course::Attach(..) if session.transaction.is_none() => None,
                 _ => Some(Verdict::Both),
             };
             let Some(verdict) = verdict else { break };
-            rulebook.apply(course, verdict, &request, &session.identity, &mut splice);
-            (count, writes) = (count + 1, writes || kind.may_write(&request));
+            rulebook.apply(course, verdict, &session.identity, &request, bytes, fan.add(index, 1));
+            (count, length, writes) = (count + 1, length + request.frame().len(), writes || kind.may_write(&request));
         }
         if count == 0 {
             return false;
         }
         rulebook.publish_counts();
         METRICS.requests.inc_by(count as u64);
-        let (length, rewritten) = splice.finish();
         let requests = socket.requests.take(length);
         if let Some(transaction) = &mut session.transaction {
             transaction.queued.extend_from_slice(&requests);
         }
-        let link = lanes.usual(index, session);
-        let receipt = link.send(rewritten.map_or_else(|| requests.clone(), BytesMut::freeze), Expect::Replies(count));
-        if writes {
-            lanes[index].note_write(&link);
-        }
+        let replies = fan.send(&requests, |index| {
+            let link = lanes.usual(index, session);
+            if writes {
+                lanes[index].note_write(&link);
+            }
+            link
+        });
         self.in_flight = (self.in_flight.0 + count, self.in_flight.1 + length);
-        runs.push_back(Run { requests, count, receipt, sent: now });
+        runs.push_back(Run { requests, count, replies, sent: now });
         true
     }
 }
 
 /// `None` for a request that a cluster may answer with TRYAGAIN, since later requests could overtake it, and for one
 /// that concerns several shards.
+#[inline]
 fn lane_for(lanes: &Lanes, request: &Request<'_>) -> Option<usize> {
     let Some(table) = &lanes.view.keys else { return Some(0) };
     match table.locate(request) {

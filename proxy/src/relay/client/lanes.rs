@@ -154,10 +154,11 @@ impl Lanes {
         }
     }
 
-    /// Whether [`Self::usual`] is about to give another link than the last time.
-    pub fn is_changing(&self, index: usize) -> bool {
-        let lane = &self.lanes[index];
-        lane.private.is_none() && lane.shared.as_ref().is_some_and(|link| !link.takes_requests())
+    /// Whether [`Self::usual`] is about to give another link than the last time, on some lane.
+    pub fn is_changing(&self) -> bool {
+        let is_leaving =
+            |lane: &Lane| lane.private.is_none() && lane.shared.as_ref().is_some_and(|link| !link.takes_requests());
+        self.lanes.iter().any(is_leaving)
     }
 
     pub fn usual(&mut self, index: usize, session: &Session) -> Rc<Link> {
@@ -211,9 +212,10 @@ impl Lanes {
             .for_each(|lane| (lane.private, lane.is_pinned, lane.in_transaction) = (None, false, false));
     }
 
-    /// Gives back the private links that no longer need to be private. No request may be in flight.
+    /// Lets go of retired links, and of those that no longer need to be private. No request may be in flight.
     pub fn release(&mut self, session: &Session) {
         for (lane, node) in self.lanes.iter_mut().zip(&self.view.nodes) {
+            lane.shared.take_if(|link| !link.takes_requests());
             let Some(link) = lane.private.clone().filter(|_| !lane.has_state()) else { continue };
             let has_written = lane.written.iter().any(|written| Rc::ptr_eq(written, &link));
             if !(lane.waits || has_written && node.capabilities.propagates) {

@@ -19,6 +19,7 @@ mod wait;
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
@@ -31,7 +32,7 @@ pub use socket::Peer;
 use socket::Socket;
 
 use super::ledger::Answer;
-use super::link::Link;
+use super::link::{Link, Receipt};
 use super::worker::Worker;
 use crate::metrics::METRICS;
 use crate::net::Stream;
@@ -143,10 +144,11 @@ impl Client {
 
     fn poll_first_run(&mut self, cx: &mut Context<'_>) -> Poll<Result<(Run, Answer), Hangup>> {
         let Some(run) = self.runs.front_mut() else { return Poll::Pending };
-        if run.receipt.link.is_private {
-            relay_pushes(&run.receipt.link, run.receipt.number, &mut self.socket, cx)?;
+        let Receipt { link, number, .. } = run.replies.first_receipt();
+        if link.is_private {
+            relay_pushes(link, *number, &mut self.socket, cx)?;
         }
-        let answer = ready!(std::pin::Pin::new(&mut run.receipt).poll(cx));
+        let answer = ready!(Pin::new(&mut run.replies).poll(cx));
         let Some(run) = self.runs.pop_front() else { return Poll::Pending };
         self.in_flight = (self.in_flight.0 - run.count, self.in_flight.1 - run.requests.len());
         METRICS.latency.observe(run.sent.elapsed().as_secs_f64());

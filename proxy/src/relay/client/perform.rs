@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::time::Instant;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 
 use super::attach::Debt;
 use super::call::{Call, Carrier, last_error, rejections};
@@ -52,20 +52,20 @@ impl Client {
         let mut runs = vec![(first, answer)];
         self.in_flight = (0, 0);
         while let Some(mut run) = self.runs.pop_front() {
-            let answer = self.socket.flushing(&mut run.receipt).await;
+            let answer = self.socket.flushing(&mut run.replies).await;
             runs.push((run, answer));
         }
         let (rulebook, mut units, mut answers) = (self.worker.rulebook(), Vec::new(), Vec::new());
-        for (run, replies) in runs {
+        for (run, mut replies) in runs {
             if replies.is_last {
                 return Err(Hangup::After(last_error(&replies)));
             }
-            for (request, reply) in Request::all(&run.requests).zip(resp::frames(&replies.bytes)) {
+            for request in Request::all(&run.requests) {
                 let unit = self.unit(run.requests.slice_ref(request.frame()));
-                let mut answer = Answer::of(replies.bytes.slice_ref(reply));
-                if self.is_redirect(reply) {
+                let mut answer = replies.split_off_front(1);
+                if self.is_redirect(&answer.bytes) {
                     let call = self.prepare(&unit, &rulebook).await?;
-                    answer = self.follow(&call, answer, run.receipt.link.address.clone()).await?.0;
+                    answer = self.follow(&call, answer, run.replies.first_receipt().link.address.clone()).await?.0;
                 }
                 units.push(unit);
                 answers.push(answer);
@@ -113,7 +113,7 @@ impl Client {
 
     /// The unit as it is to be sent, with its writes rewritten where the user may do that.
     async fn prepare(&mut self, unit: &Unit, rulebook: &Rulebook) -> Result<Call, Hangup> {
-        let (mut splice, mut count, mut writes) = (Splice::new(&unit.bytes), 0, false);
+        let (mut splice, mut count, mut writes) = (Splice::default(), 0, false);
         for request in Request::all(&unit.bytes) {
             let (kind, index) = (Kind::of(&request), self.lanes.resolve(unit.target));
             let mut course = rulebook.consult(kind, &request, &self.lanes.node(index).capabilities);
@@ -127,10 +127,10 @@ impl Client {
                 course =
                     rulebook.consult(kind, &request, &self.lanes.node(self.lanes.resolve(unit.target)).capabilities);
             }
-            rulebook.apply(course, verdict, &request, &self.session.identity, &mut splice);
+            rulebook.apply(course, verdict, &self.session.identity, &request, &unit.bytes, &mut splice);
             (count, writes) = (count + 1, writes || kind.may_write(&request));
         }
-        let bytes = splice.finish().1.map_or_else(|| unit.bytes.clone(), BytesMut::freeze);
+        let bytes = splice.finish(&unit.bytes);
         Ok(Call { bytes, expect: Expect::Replies(count), target: unit.target, carrier: Carrier::Usual, writes })
     }
 
