@@ -5,6 +5,13 @@ use lapse_tests::{Cluster, Launch, Proxy, Reply, Server, Signal, args, eventuall
 use crate::writers::{Counter, assert_stored_with_ttls, write_during};
 use crate::{Migration, RULES, three_shards};
 
+#[track_caller]
+fn assert_flawless(counters: &[Counter]) {
+    for counter in counters {
+        assert_eq!((&counter.errors, counter.value), (&Vec::new(), counter.sent), "{}", counter.key);
+    }
+}
+
 fn is_primary(node: &Server) -> bool {
     node.client().must("ROLE").items()[0] == "master"
 }
@@ -64,9 +71,7 @@ fn reshard_under_load(launch: &Launch, rules: &str) -> (Cluster, Proxy, Vec<Coun
     }
     let counters = write_during(&proxy, |_| cluster.reshard(&cluster.nodes[0], &cluster.nodes[6], 600));
     assert!(cluster.nodes[6].client().run("DBSIZE").int() > 0 && proxy.metric("lapse_redirects_total") > 0.0);
-    for counter in &counters {
-        assert_eq!((&counter.errors, counter.value), (&Vec::new(), counter.sent), "{}", counter.key);
-    }
+    assert_flawless(&counters);
     assert_eq!(proxy.metric("lapse_unenforced_writes_total"), 0.0);
     (cluster, proxy, counters)
 }
@@ -102,6 +107,24 @@ fn a_killed_primary_is_replaced_though_it_was_the_seed() {
 }
 
 #[test]
+fn eight_shards_survive_a_reshard_and_a_failover() {
+    let mut cluster = Cluster::start(&Launch::with_module(), 8, true);
+    let proxy = Proxy::start(&cluster.url(), RULES);
+    let counters = write_during(&proxy, |_| cluster.reshard(&cluster.nodes[2], &cluster.nodes[7], 300));
+    assert!(proxy.metric("lapse_redirects_total") > 0.0);
+    assert_flawless(&counters);
+    assert_stored_with_ttls(&proxy, &counters);
+
+    proxy.client().must("FLUSHALL");
+    cluster.nodes[15].catch_up_with(&cluster.nodes[7]);
+    let counters = write_during(&proxy, |_| {
+        cluster.nodes[7].process.kill();
+        eventually("the replica takes over", || is_primary(&cluster.nodes[15]));
+    });
+    assert_stored_with_ttls(&proxy, &counters);
+}
+
+#[test]
 fn a_frozen_primary_is_replaced_and_its_late_replies_go_nowhere() {
     let (cluster, proxy) = three_shards(true, "timeout = \"2s\"");
     let counters = write_during(&proxy, |progress| {
@@ -125,7 +148,7 @@ fn a_planned_failover_costs_no_error_and_no_write() {
         cluster.nodes[0].process.signal(Signal::KILL);
     });
     assert_stored_with_ttls(&proxy, &counters);
-    assert!(counters.iter().all(|counter| counter.errors.is_empty() && counter.value == counter.sent));
+    assert_flawless(&counters);
 }
 
 #[test]
