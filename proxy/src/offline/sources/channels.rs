@@ -92,8 +92,8 @@ impl Channels {
         }
         self.last.index = self.last.index.next();
         let source = channel_source(channel);
-        let (event, ad) = match message::from_payload(payload, &self.id_name) {
-            Ok((_, ad)) if self.online_channel.as_deref() == Some(channel) => (Event::Online, ad),
+        let is_online_channel = self.online_channel.as_deref() == Some(channel);
+        let (event, ad) = match message::from_payload(payload, &self.id_name, is_online_channel) {
             Ok(said) => said,
             Err(cause) => return refuse(&source, payload, cause),
         };

@@ -26,12 +26,15 @@ pub enum Malformed {
 }
 
 /// From a message on a channel: a bare id, or a JSON object.
-pub fn from_payload(payload: &[u8], id_name: &str) -> Result<(Event, Bytes), Malformed> {
+///
+/// On the online channel, `event` is not read: refusing the application's own word for it would cost the ad its keys.
+pub fn from_payload(payload: &[u8], id_name: &str, is_online_channel: bool) -> Result<(Event, Bytes), Malformed> {
     if payload.len() > MAX_MESSAGE {
         return Err(Malformed::TooLong);
     }
+    let implied = if is_online_channel { Event::Online } else { Event::Offline };
     if !matches!(payload.trim_ascii_start(), [b'{' | b'[' | b'"', ..]) {
-        return Ok((Event::Offline, id(payload)?));
+        return Ok((implied, id(payload)?));
     }
     let Ok(Value::Object(object)) = serde_json::from_slice(payload) else { return Err(Malformed::NotAnObject) };
     let pairs = object.iter().map(|(name, value)| {
@@ -42,24 +45,26 @@ pub fn from_payload(payload: &[u8], id_name: &str) -> Result<(Event, Bytes), Mal
         };
         (name.as_bytes(), text)
     });
-    from_pairs(pairs, id_name)
+    from_pairs(pairs, id_name, implied)
 }
 
 /// From the fields of a stream entry.
 pub fn from_fields(fields: &Reply, id_name: &str) -> Result<(Event, Bytes), Malformed> {
     let pairs = fields.items().unwrap_or_default().chunks_exact(2);
-    from_pairs(pairs.filter_map(|pair| Some((&pair[0].bytes().ok()?[..], pair[1].bytes().ok().cloned()))), id_name)
+    let pairs = pairs.filter_map(|pair| Some((&pair[0].bytes().ok()?[..], pair[1].bytes().ok().cloned())));
+    from_pairs(pairs, id_name, Event::Offline)
 }
 
 fn from_pairs<'a>(
     pairs: impl Iterator<Item = (&'a [u8], Option<Bytes>)>,
     id_name: &str,
+    implied: Event,
 ) -> Result<(Event, Bytes), Malformed> {
-    let (mut event, mut ids) = (Event::Offline, Vec::new());
+    let (mut event, mut ids) = (implied, Vec::new());
     for (name, value) in pairs {
         if name == id_name.as_bytes() {
             ids.push(value);
-        } else if name.eq_ignore_ascii_case(b"event") {
+        } else if implied == Event::Offline && name.eq_ignore_ascii_case(b"event") {
             match &value.unwrap_or_default().trim_ascii().to_ascii_lowercase()[..] {
                 b"online" => event = Event::Online,
                 b"offline" => {}
@@ -85,10 +90,10 @@ mod tests {
     #[test]
     fn reads_bare_ids_and_objects() {
         for payload in ["42", "42\r\n", r#"{"ad":42}"#, r#" {"why":[1], "ad":"42", "event":"offline"}"#] {
-            assert_eq!(from_payload(payload.as_bytes(), "ad"), Ok((Event::Offline, "42".into())), "{payload}");
+            assert_eq!(from_payload(payload.as_bytes(), "ad", false), Ok((Event::Offline, "42".into())), "{payload}");
         }
-        assert_eq!(from_payload(br#"{"ad":7,"Event":"Online"}"#, "ad"), Ok((Event::Online, "7".into())));
-        assert_eq!(from_payload(b"a b\xff", "ad").unwrap().1, b"a b\xff"[..]);
+        assert_eq!(from_payload(br#"{"ad":7,"Event":"Online"}"#, "ad", false), Ok((Event::Online, "7".into())));
+        assert_eq!(from_payload(b"a b\xff", "ad", false).unwrap().1, b"a b\xff"[..]);
     }
 
     #[test]
@@ -107,7 +112,7 @@ mod tests {
             (r#"{"ad":7,"event":"paused"}"#, Malformed::UnknownEvent),
             (r#"{"ad":7,"event":null}"#, Malformed::UnknownEvent),
         ] {
-            assert_eq!(from_payload(payload.as_bytes(), "ad"), Err(cause), "{payload}");
+            assert_eq!(from_payload(payload.as_bytes(), "ad", false), Err(cause), "{payload}");
         }
     }
 }
