@@ -111,3 +111,33 @@ fn a_sweep_killed_at_any_step_can_be_undone_or_run_again() {
         assert_same(&snapshot([&server]), &before);
     }
 }
+
+#[test]
+fn persist_saves_the_ttl_that_it_removes_and_spares_another_type() {
+    let server = Launch::plain().start();
+    let mut client = server.client();
+    for key in ["cap:extended", "cap:retyped"] {
+        client.must(format!("HSET {key} a 1"));
+        client.must(format!("EXPIRE {key} 1000"));
+    }
+    let meanwhile = [&format!("PEXPIREAT cap:extended {FAR}"), "SET cap:retyped x EX 1000"];
+    let desk = Desk::new(&tap::once_before("PERSIST", &server, &meanwhile), "");
+    desk.run(&format!("{APPLY} --persist cap:*")).success();
+    assert!(client.must("TTL cap:extended") == -1 && client.must("TTL cap:retyped").int() > 0);
+    desk.run("undo undo").success();
+    assert!((unix_ms() + client.must("PTTL cap:extended").int()).abs_diff(FAR) < 5000);
+}
+
+#[test]
+fn undo_leaves_a_ttl_that_a_key_gains_while_it_is_restored() {
+    let server = Launch::of(Flavor::under_test().max(Flavor::Redis70)).start();
+    let mut client = server.client();
+    client.must("HSET xxx:1 a 1");
+    client.must("EXPIRE xxx:1 1000");
+    let url = tap::once_before("PEXPIREAT", &server, &["HSET xxx:1 b newer", &format!("PEXPIREAT xxx:1 {FAR}")]);
+    let desk = Desk::new(&url, "[offline]\nunlink = ['xxx:<ad>']");
+    desk.write("ids", "1");
+    desk.run(&format!("{APPLY} --offline-ids ids")).success();
+    desk.run("undo undo").success();
+    assert_eq!([client.must("HLEN xxx:1").int(), client.must("PEXPIRETIME xxx:1").int()], [2, FAR]);
+}

@@ -52,6 +52,11 @@ impl Features {
         Command::new(if self.expire_conditions { "PEXPIRETIME" } else { "PTTL" }).key(key)
     }
 
+    /// Gives `key` a deadline unless it has one. 6.2 cannot make that exception.
+    pub fn expire_if_lasting(&self, key: &[u8], deadline: Deadline) -> Command {
+        Command::new("PEXPIREAT").key(key).arg(deadline).args(self.expire_conditions.then_some("NX"))
+    }
+
     /// Reads the reply to [`Self::ask_deadline`]. On 6.2 the result is a little late, and never early.
     pub fn read_deadline(&self, reply: &Reply, clock: &Clock) -> Result<Option<Deadline>> {
         let millis = reply.int()?;

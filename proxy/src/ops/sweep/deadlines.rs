@@ -15,8 +15,7 @@ impl Sweeper<'_> {
         for task in tasks {
             let (key, deadline) = (&task.key.name, task.deadlines(clock.latest())[0].expect("the rule has a key TTL"));
             self.journal().add(&Record::KeyExpiring { key: key.clone(), deadline });
-            let expire =
-                Command::new("PEXPIREAT").key(key).arg(deadline).args(features.expire_conditions.then_some("NX"));
+            let expire = features.expire_if_lasting(key, deadline);
             commands.extend([features.ask_deadline(key), expire, Command::new("TYPE").key(key)]);
         }
         self.sync()?;
@@ -35,18 +34,31 @@ impl Sweeper<'_> {
 
     pub async fn remove_key_ttls(&mut self, tasks: &[Task<'_>]) -> Result<()> {
         self.pause().await?;
-        for Task { key, .. } in tasks {
-            let deadline = key.deadline.expect("the key has a TTL");
-            self.journal().add(&Record::KeyPersisted { key: key.name.clone(), deadline });
+        let (features, clock, mut commands) = (self.store.features, self.store.clock, Vec::new());
+        for task in tasks {
+            let (key, deadline) = (&task.key.name, task.key.deadline.expect("the key has a TTL"));
+            self.journal().add(&Record::KeyPersisted { key: key.clone(), deadline });
+            let persist = Command::new("PERSIST").key(key);
+            commands.extend([features.ask_deadline(key), persist, Command::new("TYPE").key(key)]);
         }
         self.sync()?;
-        let commands: Vec<_> = tasks.iter().map(|task| Command::new("PERSIST").key(&task.key.name)).collect();
-        for (task, reply) in tasks.iter().zip(self.store.run(&commands).await?) {
-            if reply.int()? == 1 {
-                self.report.add(task, Action::RemoveKeyTtl, 0);
+        let (replies, mut repairs) = (self.store.run(&commands).await?, Vec::new());
+        // 6.2 tells only the time that is left, so two readings of one deadline differ.
+        let slack = if features.expire_conditions { 0 } else { 1000 };
+        // Since it was inspected, a key may have become another type, or got a later deadline for undo to put back.
+        for (task, [removed, _, kind]) in tasks.iter().zip(replies.as_chunks().0) {
+            let (key, Some(deadline)) = (&task.key.name, features.read_deadline(removed, &clock)?) else { continue };
+            if kind.bytes()? != "hash" {
+                repairs.push(features.expire_if_lasting(key, deadline));
+                continue;
             }
+            if Some(deadline - slack) > task.key.deadline {
+                self.journal().add(&Record::KeyPersisted { key: key.clone(), deadline });
+            }
+            self.report.add(task, Action::RemoveKeyTtl, 0);
         }
-        Ok(())
+        self.sync()?;
+        self.store.run(&repairs).await.map(drop)
     }
 
     /// Counts the fields that `action` applies to and, if `changes`, applies it.

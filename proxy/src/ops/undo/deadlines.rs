@@ -32,8 +32,7 @@ pub async fn of_keys(store: &mut Store, records: &[Record], report: &mut Report)
             (true, _) if kind == "none" && recorded <= now => report.lost.add(key, "the key"),
             (false, None) if kind == "hash" && recorded <= now => report.left_without_ttl.keys += 1,
             (false, None) if kind == "hash" => {
-                let condition = features.expire_conditions.then_some("NX");
-                commands.push(Command::new("PEXPIREAT").key(key).arg(recorded).args(condition));
+                commands.push(features.expire_if_lasting(key, recorded));
                 report.ttls_put_back.keys += 1;
             }
             _ => report.left_as_is.keys += 1,

@@ -65,7 +65,7 @@ impl Restorer {
             }
             // A key that was written again has a life of its own.
             if let Some(deadline) = chunk.deadline.filter(|_| current == Reply::Integer(-2) && !chunk.live.is_empty()) {
-                expiries.push(Command::new("PEXPIREAT").key(chunk.key).arg(deadline));
+                expiries.push(features.expire_if_lasting(chunk.key, deadline));
             }
             if chunk.is_first {
                 progress.conclude(chunk.key, report);
