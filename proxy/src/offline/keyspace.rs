@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::is_own_key;
+use super::is_spared;
 use crate::config::Offline;
 use crate::resp::{Command, Reply, ReplyExt};
 use crate::rules::Template;
@@ -35,7 +35,6 @@ pub struct Keyspace {
     fleets: Vec<Fleet>,
     exact: Vec<Template>,
     scanned: Vec<Template>,
-    /// The stream of events, which a broad template could match.
     stream: Option<String>,
     pacer: Pacer,
 }
@@ -148,20 +147,26 @@ impl Keyspace {
             }
         }
         let outcome = |(found, reply): (&&Found, Reply)| {
-            let refusal = |cause| Refusal(format!("{name} \"{}\": {cause}", Printable(&found.key).shortened()));
-            reply.int().map(|count| count > 0).map_err(refusal)
+            reply.int().map(|count| count > 0).map_err(|cause| Refusal::new(name, &found.key, &cause.to_string()))
         };
         Ok(keys.iter().zip(replies).map(outcome).collect())
     }
 
     fn is_spared(&self, key: &[u8]) -> bool {
-        is_own_key(key) || self.stream.as_ref().is_some_and(|stream| stream.as_bytes() == key)
+        is_spared(key, self.stream.as_deref())
     }
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("the server refused {0}")]
 pub struct Refusal(String);
+
+impl Refusal {
+    /// The cause may quote the key.
+    fn new(command: &str, key: &[u8], cause: &str) -> Self {
+        Self(format!("{command} \"{}\": {}", Printable(key).shortened(), Printable(cause.as_bytes())))
+    }
+}
 
 /// One glob that lets through whatever any of `globs` does: their common start, and then anything.
 fn covering_glob(globs: impl Iterator<Item = Vec<u8>>) -> Option<Vec<u8>> {
@@ -179,6 +184,12 @@ fn covering_glob(globs: impl Iterator<Item = Vec<u8>>) -> Option<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_key_that_a_refusal_quotes_cannot_forge_a_log_line() {
+        let refusal = Refusal::new("UNLINK", b"x\x1b[2J", "NOPERM no permissions to access the 'x\x1b[2J' key");
+        assert!(!refusal.to_string().contains('\x1b'), "{refusal:?}");
+    }
 
     #[test]
     fn one_glob_covers_many_and_splits_no_escape() {

@@ -40,6 +40,11 @@ use desk::Desk;
 use keyspace::Keyspace;
 pub use ledger::is_own_key;
 
+/// Whether `key` is Lapse's own or the `stream` of events, which stay however broad a pattern is.
+pub fn is_spared(key: &[u8], stream: Option<&str>) -> bool {
+    is_own_key(key) || stream.is_some_and(|stream| stream.as_bytes() == key)
+}
+
 /// Attaches to the sources of events, and returns the work of serving them, which may be dropped at any point.
 pub async fn serve(upstream: Arc<Upstream>, settings: config::Offline) -> Result<impl Future<Output = Infallible>> {
     // One name per process, so that a reload need not wait for its own lease to run out.

@@ -5,13 +5,12 @@ use std::ffi::OsString;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use indicatif::{ProgressBar, ProgressFinish};
 use serde_json::json;
 
+use super::output::{counted, spinner};
 use super::{ConfigFile, id_list};
 use crate::config::{Offline, show_duration};
 use crate::offline::manual;
@@ -86,10 +85,10 @@ struct Report<'a> {
 
 impl Report<'_> {
     async fn dry_run(&mut self, fleet: &Fleet, ads: &[Bytes]) -> Result<()> {
-        let (mut keys, progress) = (Vec::new(), spinner());
+        let (mut keys, progress) = (Vec::new(), spinner("searching".into()));
         manual::list(fleet, self.settings, ads, |found| {
             keys.push((found.db, Printable(&found.ad).to_string(), Printable(&found.key).to_string()));
-            progress.set_message(format!("{} found", count(keys.len(), "key")));
+            progress.set_message(format!("{} found", counted(keys.len() as u64, "key")));
         })
         .await?;
         drop(progress);
@@ -99,28 +98,32 @@ impl Report<'_> {
             let text = if has_several_dbs { format!("db {db}: {key}") } else { key.clone() };
             self.line(&text, json!({ "ad": ad, "db": db, "key": key }))?;
         }
-        self.summary(&format!("dry run: {} of {} would be unlinked", count(keys.len(), "key"), count(ads.len(), "ad")))
+        self.summary(&format!(
+            "dry run: {} of {} would be unlinked",
+            counted(keys.len() as u64, "key"),
+            counted(ads.len() as u64, "ad")
+        ))
     }
 
     async fn unlink(&mut self, fleet: &Fleet, ads: &[Bytes]) -> Result<()> {
         let mut counts: HashMap<_, _> = ads.iter().map(|ad| (ad.clone(), 0)).collect();
-        let (mut total, progress) = (0, spinner());
+        let (mut total, progress) = (0, spinner("searching".into()));
         let outcome = manual::unlink(fleet, self.settings, ads, |found| {
             total += 1;
             counts.entry(found.ad.clone()).and_modify(|count| *count += 1);
-            progress.set_message(format!("{} unlinked", count(total, "key")));
+            progress.set_message(format!("{} unlinked", counted(total, "key")));
         })
         .await;
         drop(progress);
-        let online = outcome.with_context(|| format!("failed after unlinking {}", count(total, "key")))?;
+        let online = outcome.with_context(|| format!("failed after unlinking {}", counted(total, "key")))?;
         for ad in ads {
             let (shown, keys, is_back) = (Printable(ad).to_string(), counts[ad], online.contains(ad));
             let (state, note) = if is_back { ("online", ", and then it came online") } else { ("unlinked", "") };
-            let text = format!("{shown}: {} unlinked{note}", count(keys, "key"));
+            let text = format!("{shown}: {} unlinked{note}", counted(keys, "key"));
             self.line(&text, json!({ "ad": shown, "state": state, "keys": keys }))?;
         }
         let recheck = self.settings.recheck.map(|delay| format!("; a proxy looks again in {}", show_duration(delay)));
-        let (keys, ads) = (count(total, "key"), count(ads.len(), "ad"));
+        let (keys, ads) = (counted(total, "key"), counted(ads.len() as u64, "ad"));
         self.summary(&format!("unlinked {keys} of {ads}{}", recheck.unwrap_or_default()))
     }
 
@@ -129,7 +132,7 @@ impl Report<'_> {
         for ad in ads.iter().map(|ad| Printable(ad).to_string()) {
             self.line(&format!("{ad}: recorded"), json!({ "ad": ad, "state": "recorded" }))?;
         }
-        let (ads, grace) = (count(ads.len(), "ad"), show_duration(self.settings.grace));
+        let (ads, grace) = (counted(ads.len() as u64, "ad"), show_duration(self.settings.grace));
         self.summary(&format!(
             "recorded {ads}: a running proxy unlinks the keys after the grace of {grace} (or use --now)"
         ))
@@ -144,15 +147,4 @@ impl Report<'_> {
         eprintln!("{text}");
         Ok(())
     }
-}
-
-/// Shows on a terminal only.
-fn spinner() -> ProgressBar {
-    let spinner = ProgressBar::new_spinner().with_message("searching").with_finish(ProgressFinish::AndClear);
-    spinner.enable_steady_tick(Duration::from_millis(100));
-    spinner
-}
-
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::Serialize;
 
 use crate::config::Offline;
-use crate::offline::is_own_key;
+use crate::offline::is_spared;
 use crate::ops::data::{Deadline, Key};
 use crate::rules::{Matcher, Mode, Pattern, Rule, RuleSet, Template};
 
@@ -61,8 +61,7 @@ impl<'a> Planner<'a> {
     }
 
     pub fn claim(&mut self, key: &[u8]) -> Option<Claim<'a>> {
-        let stream = self.offline.and_then(|offline| offline.stream.as_ref());
-        if is_own_key(key) || stream.is_some_and(|stream| stream.as_bytes() == key) {
+        if is_spared(key, self.offline.and_then(|offline| offline.stream.as_deref())) {
             return None;
         }
         let mut templates = self.offline.iter().filter(|_| !self.offline_ids.is_empty()).flat_map(|each| &each.unlink);
