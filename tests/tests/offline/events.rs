@@ -179,3 +179,27 @@ fn the_documented_acl_is_enough() {
     assert_same(&keys(&mut redis), &keys_of([2], 3));
     assert_eq!(redis.must("ACL LOG"), Reply::Array(Vec::new()));
 }
+
+#[test]
+fn an_ad_written_through_the_proxy_takes_its_field_ttls_along() {
+    let server = Launch::with_module().start();
+    let proxy = Proxy::start(&server.url(), &format!("[[rule]]\nmatch = 'xxx:*'\nfield_ttl = '30d'\n{SETTINGS}"));
+    let (mut redis, mut application) = (server.client(), proxy.client());
+    write(&mut application, &keys_of(0..4, 3));
+    application.must("PUBLISH ad:offline 0");
+    application.must("XADD ad:events * ad 1");
+    await_count(&[&proxy], "jobs_finished", 2);
+    assert_same(&keys(&mut redis), &keys_of(2..4, 3));
+    redis.must("HSET xxx:0 user again");
+    assert_eq!(redis.must("HTTL xxx:0 FIELDS 1 user").ints(), [-1]);
+    assert!(redis.must("HTTL xxx:2 FIELDS 1 user").ints()[0] > 0);
+}
+
+#[test]
+fn the_online_channel_cancels_whatever_the_event_is_called() {
+    let (_server, mut redis, proxy) = start(&settings("grace = '1h'"));
+    redis.must("PUBLISH ad:offline 1");
+    await_pending(&proxy, 1);
+    redis.must(r#"PUBLISH ad:online {"ad":1,"event":"resumed"}"#);
+    await_count(&[&proxy], "jobs_cancelled", 1);
+}

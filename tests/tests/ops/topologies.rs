@@ -1,6 +1,6 @@
 use std::thread;
 
-use lapse_tests::{Cluster, Launch, SentinelGroup, args, eventually};
+use lapse_tests::{Cluster, Launch, Proxy, SentinelGroup, args, eventually};
 use serde_json::json;
 
 use crate::support::{APPLY, DAY, Desk, FAR, KEEP_RULE, RULES, ads, assert_same, entry, filling, snapshot};
@@ -31,6 +31,27 @@ fn every_command_covers_every_shard() {
     assert_eq!((key_count(&cluster), &desk.json("audit")["bytes_without_ttl"]), (400, &json!(0)));
     desk.run("undo undo").success();
     assert_same(&snapshot(cluster.primaries()), &before);
+}
+
+#[test]
+fn eight_primaries_go_from_audit_to_offline_job() {
+    let cluster = Cluster::start(&Launch::with_module(), 8, false);
+    load(&cluster, ads(200));
+    let (desk, before) = (Desk::new(&cluster.url(), RULES), snapshot(&cluster.nodes));
+    let audit = desk.json("audit");
+    assert_eq!(json!([audit["keys"], audit["shards"]]), json!([600, 8]));
+    assert_eq!(desk.json("doctor")["nodes"].as_array().unwrap().len(), 8);
+    assert_eq!(desk.json("sweep --apply --undo-file undo")["backups"].as_array().unwrap().len(), 8);
+    assert_eq!((key_count(&cluster), &desk.json("audit")["bytes_without_ttl"]), (400, &json!(0)));
+    desk.run("undo undo").success();
+    assert_same(&snapshot(&cluster.nodes), &before);
+
+    let proxy = Proxy::start(&cluster.url(), &format!("{RULES}channel = 'ad:offline'"));
+    proxy.client().pipeline((0..100).map(|ad| args!["PUBLISH", "ad:offline", ad]));
+    eventually("the jobs finish", || proxy.metric("lapse_offline_jobs_finished") == 100.0);
+    let left = cluster.nodes.iter().flat_map(|node| node.client().must("KEYS xxx:*").texts());
+    let ads: Vec<usize> = left.map(|key| key.split(':').nth(1).unwrap().parse().unwrap()).collect();
+    assert!(ads.len() == 300 && ads.iter().all(|ad| *ad >= 100), "{ads:?}");
 }
 
 #[test]
