@@ -1,13 +1,14 @@
 """audit beside redis-cli --memkeys, sweep, undo, doctor and offline jobs"""
 
+import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 from ..load import VALUE, frames, pour, timing
-from ..plan import Figures, Plan, require
+from ..plan import Figures, Plan, percentile, require
 from ..report import Peer, Row, Table
 from ..resp import Connection
-from ..services import ARTIFACTS, LAPSE, Service, execute, lapse_proxy, rule, wait_for
+from ..services import ARTIFACTS, LAPSE, Service, execute, lapse_proxy, rule
 from ..shapes import Shape
 
 DAYS, MANY_ADS = 9, 1000
@@ -44,15 +45,25 @@ def sweep_and_undo(server: Service, connection: Connection) -> Figures:
     return figures
 
 
-def take_offline(server: Service, connection: Connection, ads: Sequence[int]) -> float:
-    def is_gone(ad: int) -> bool:
-        return not connection.call("EXISTS", *keys_of(ad))
+def wait_ms(connection: Connection) -> float:
+    """What another client waits for a PING, asking about every millisecond."""
+    time.sleep(0.001)
+    asked = time.monotonic()
+    connection.call("PING")
+    return (time.monotonic() - asked) * 1000
 
+
+def take_offline(server: Service, connection: Connection, ads: Sequence[int]) -> tuple[float, float]:
+    """The seconds until their keys are gone, and the p99 of another client's wait meanwhile."""
+    waits, left, give_up = [], list(ads), time.monotonic() + 120
     with timing() as spent:
         pour(server, frames(("XADD", "events", "*", "ad", ad) for ad in ads))
-        for ad in ads:
-            wait_for(f"ad {ad} is gone", partial(is_gone, ad))
-    return spent.seconds
+        while left:
+            waits.append(wait_ms(connection))
+            while left and not connection.call("EXISTS", *keys_of(left[-1])):
+                left.pop()
+            require(time.monotonic() < give_up, "the offline job did not finish")
+    return spent.seconds, percentile(waits, 99)
 
 
 def measure_many_keys(ads: int, data: bytes, _: None) -> Figures:
@@ -65,8 +76,10 @@ def measure_many_keys(ads: int, data: bytes, _: None) -> Figures:
             **sweep_and_undo(server, connection),
         }
         with lapse_proxy(server.url, SETTINGS):
-            figures["one ad"] = take_offline(server, connection, [0])
-            figures["many ads"] = take_offline(server, connection, range(1, 1 + min(MANY_ADS, ads // 2)))
+            figures["idle p99"] = percentile((wait_ms(connection) for _ in range(500)), 99)
+            figures["one ad"], _p99 = take_offline(server, connection, [0])
+            many = range(1, 1 + min(MANY_ADS, ads // 2))
+            figures["many ads"], figures["p99"] = take_offline(server, connection, many)
         return figures
 
 
@@ -85,8 +98,10 @@ def run(plan: Plan) -> Iterator[Table]:
         size, label = f"{keys:,} keys", "Time to audit the keyspace" if audit_target else ""
         memkeys, one_ad = Peer("redis-cli --memkeys", result.pop("memkeys")), Peer("one ad", result.pop("one ad"))
         many_ads = Row(f"{size}: {min(MANY_ADS, ads // 2):,} ads go offline", result.pop("many ads"), "s", one_ad)
+        idle = Peer("idle", result.pop("idle p99"))
+        wait = Row(f"{size}: another client's p99 wait meanwhile", result.pop("p99"), "ms", idle)
         rows.append(Row(f"{size}: audit", result.pop("audit"), "s", memkeys, audit_target, headline=label))
-        rows += [*(Row(f"{size}: {name}", seconds, "s") for name, seconds in result.items()), many_ads]
+        rows += [*(Row(f"{size}: {name}", seconds, "s") for name, seconds in result.items()), many_ads, wait]
 
     fields = plan.size(500_000)
     huge = Shape(f"a hash of {fields:,} fields", fields, fields_per_hash=fields)

@@ -8,6 +8,8 @@ use super::{Header, header};
 #[error("the server sent something that is not RESP")]
 pub struct MalformedReply;
 
+const MANY_VALUES: usize = 16;
+
 /// Resumes where it stopped, and needs no stack: nested values only add to the count of values still to come.
 #[derive(Default)]
 pub struct ReplyScanner {
@@ -25,6 +27,9 @@ impl ReplyScanner {
             && let Some((end, children)) = value(bytes, position)?
         {
             (position, left) = (end, (left - 1).checked_add(children).ok_or(MalformedReply)?);
+            if left >= MANY_VALUES {
+                (position, left) = skip_short_strings(bytes, position, left);
+            }
         }
         let whole = left == 0 && position <= bytes.len();
         (self.scanned, self.values_left) = (if whole { 0 } else { position }, left);
@@ -58,6 +63,31 @@ fn value(bytes: &[u8], start: usize) -> Result<Option<(usize, usize)>, Malformed
         (b'$' | b'*', Header::Irregular) if bytes[start + 1] == b'-' => line(),
         _ => Err(MalformedReply),
     }
+}
+
+/// Moves past up to `left` bulk strings of under 100 bytes, which make up most large replies. Returns the position and
+/// the count that remain.
+fn skip_short_strings(bytes: &[u8], mut position: usize, mut left: usize) -> (usize, usize) {
+    let head = |position| bytes.get(position..).and_then(<[u8]>::first_chunk::<5>);
+    let size = |position| match *head(position)? {
+        [b'$', ones @ b'0'..=b'9', b'\r', b'\n', _] => Some(usize::from(ones - b'0') + 6),
+        [b'$', tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n'] => {
+            Some(usize::from((tens - b'0') * 10 + (ones - b'0')) + 7)
+        }
+        _ => None,
+    };
+    // A hash's fields often have one length and its values another. While that holds, the processor need not wait for
+    // one header to find the next, which is six times as fast.
+    if let Some((field, value)) = size(position).and_then(|field| Some((field, size(position + field)?))) {
+        let heads = (head(position), head(position + field));
+        while left >= 2 && (head(position), head(position + field)) == heads {
+            (position, left) = (position + field + value, left - 2);
+        }
+    }
+    while let Some(size) = size(position).filter(|_| left > 0) {
+        (position, left) = (position + size, left - 1);
+    }
+    (position, left)
 }
 
 /// The whole frames that `bytes` starts with.
@@ -101,7 +131,11 @@ mod tests {
             vec(any::<u8>(), 0..120)
                 .prop_map(|text| [format!("${}\r\n", text.len()).as_bytes(), &text, b"\r\n"].concat()),
         ];
-        leaf.prop_recursive(4, 40, 5, |inner| {
+        let strings = vec(prop::sample::select(vec![9, 12, 12, 12, 12, 12, 100]), 15..24).prop_map(|lengths| {
+            let string = |length: &usize| format!("${length}\r\n{}\r\n", "$".repeat(*length));
+            format!("*{}\r\n{}", lengths.len(), lengths.iter().map(string).collect::<String>()).into_bytes()
+        });
+        prop_oneof![4 => leaf, 1 => strings].prop_recursive(4, 40, 5, |inner| {
             (prop::sample::select(vec!['*', '~', '>', '%', '|']), vec((inner.clone(), inner), 0..3)).prop_map(
                 |(kind, pairs)| {
                     let length = if "%|".contains(kind) { pairs.len() } else { pairs.len() * 2 };
@@ -130,8 +164,9 @@ mod tests {
                 prop_assert_eq!(scanner.frame_length(&frame[dropped..end]), Ok(None));
                 dropped += if discarding { scanner.discard(end - dropped) } else { 0 };
             }
-            let rest = [&frame[dropped..], b"+next\r\n"].concat();
-            prop_assert_eq!(scanner.frame_length(&rest), Ok(Some(frame.len() - dropped)));
+            let stream = [&frame[..], &b"$12\r\nthe next one\r\n".repeat(2)].concat();
+            prop_assert_eq!(scanner.frame_length(&stream[dropped..]), Ok(Some(frame.len() - dropped)));
+            prop_assert_eq!(scanner.frame_length(&stream), Ok(Some(frame.len())));
         }
     }
 }

@@ -1,8 +1,7 @@
 //! Carries out the requests that concern more than one shard.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-
 use bytes::Bytes;
+use redis_protocol::redis_keyslot;
 
 use super::call::{Call, Carrier};
 use super::lanes::Target;
@@ -61,9 +60,7 @@ impl Client {
     async fn scan(&mut self, request: &Request<'_>) -> Result<Bytes, Hangup> {
         let view = self.lanes.view.clone();
         // The same in every proxy, so that a scan can move between them.
-        let stamp = |shard: usize| {
-            Some(BuildHasherDefault::<DefaultHasher>::default().hash_one(&view.nodes.get(shard)?.address) as u16)
-        };
+        let stamp = |shard: usize| Some(redis_keyslot(view.nodes.get(shard)?.address.to_string().as_bytes()));
         let Some(cursor) = Cursor::parse(request, stamp) else { return Ok("-ERR invalid cursor\r\n".into()) };
         let answer =
             self.call(Call::new(cursor.request_for_node(request), Target::Lane(cursor.shard), Carrier::Usual)).await?;

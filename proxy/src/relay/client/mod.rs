@@ -71,19 +71,21 @@ impl Client {
             socket: Socket::new(stream, peer, worker.settings.limits),
             session: Session::default(),
             lanes: Lanes::new(worker.clone()),
-            runs: VecDeque::new(),
+            runs: VecDeque::with_capacity(1),
             in_flight: (0, 0),
             is_fenced: false,
             worker,
         }
     }
 
-    pub async fn serve(mut self) {
+    pub async fn serve(&mut self) {
         let Err(hangup) = self.converse().await;
-        let Self { socket, lanes, runs, .. } = self;
-        drop((lanes, runs));
+        // The client may take long to read its last replies, and should hold no link meanwhile.
+        self.lanes = Lanes::new(self.worker.clone());
+        self.runs.clear();
+        let socket = &mut self.socket;
         match hangup {
-            Hangup::After(last_words) => socket.close(last_words).await,
+            Hangup::After(last_words) => Box::pin(socket.close(last_words)).await,
             Hangup::OverLimit(setting) => {
                 METRICS.clients_dropped.with_label_values(&[setting]).inc();
                 warn!(

@@ -111,7 +111,7 @@ impl Socket {
         .await
     }
 
-    pub async fn close(mut self, last_words: Bytes) {
+    pub async fn close(&mut self, last_words: Bytes) {
         self.outbox.push(last_words);
         poll_fn(|cx| self.poll_flush(cx)).await;
         tokio::time::timeout(Duration::from_secs(1), self.stream.shutdown()).await.ok();
