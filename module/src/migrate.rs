@@ -75,7 +75,7 @@ pub fn redirect(lapse: &Lapse, ctx: &Ctx, command: &mut Pending) {
 pub fn run(call: &Call) -> Result<(), Error> {
     let Scope { lapse, ctx, .. } = *call.scope;
     let may_migrate = |rights: Rights| rights.all_keys && rights.may_run(Plain::Migrate);
-    if !ctx.calls_as_user() && !may_migrate(lapse.acl.rights(call.scope)) {
+    if !ctx.calls_as_user() && !may_migrate(lapse.acl.exact_rights(call.scope)) {
         return Err(CallError::Denied.for_command(c"migrate"));
     }
     let args = keyed(call.key, call.args);
@@ -159,16 +159,18 @@ fn send(ctx: &Ctx, request: &Request, parcels: Vec<Parcel>) -> Result<(), Vec<u8
 
 /// On the target: gives a parcel a deadline in 1970, so that RESTORE reads it and answers OK without storing it.
 pub fn prepare_restore(ctx: &Ctx, command: &mut Pending) {
-    if command.len() >= 4 && command.arg(1).is_some_and(|key| key.bytes().starts_with(PARCEL_PREFIX)) {
+    let is_parcel = command.len() >= 4 && command.arg(1).is_some_and(|key| key.bytes().starts_with(PARCEL_PREFIX));
+    if is_parcel && !ctx.flags().in_script() {
         command.replace(2, ctx.string("1"));
-        command.push(ctx.string("ABSTTL"));
+        command.push(ctx, ctx.string("ABSTTL"));
     }
 }
 
 /// On the target, inside RESTORE. The user was allowed the parcel's name, so it may hold no other key's deadlines.
 pub fn received(scope: &Scope, name: &Str, parcel: Index) -> Result<(), String> {
     let key = name.bytes().strip_prefix(PARCEL_PREFIX);
-    if key.is_none() || !scope.flags.leads() || parcel.iter().any(|(_, named, _)| Some(named) != key) {
+    let from_client = scope.flags.leads() && !scope.flags.in_script();
+    if key.is_none() || !from_client || parcel.iter().any(|(_, named, _)| Some(named) != key) {
         return Err("Refused a value of the module's own type that did not come from MIGRATE".into());
     }
     chores::add(scope.lapse, scope.ctx, Chore::Deliver(parcel));

@@ -3,8 +3,8 @@
 use std::ffi::CStr;
 
 use crate::host::{Ctx, Level, Pending, Value, log};
-use crate::replicas;
 use crate::state::Lapse;
+use crate::{acl, replicas};
 
 const PREAMBLE: &str = "aof-use-rdb-preamble";
 
@@ -24,6 +24,10 @@ pub fn prepare(lapse: &Lapse, ctx: &Ctx) -> Result<(), String> {
         lapse.renamed_commands.set(RECORDED.iter().any(|name| !ctx.has_command(name)));
         replicas::check_at_load(lapse, ctx)?;
         turn_on(ctx, PREAMBLE, "without it an AOF rewrite would drop every field TTL");
+    }
+    if lapse.version < acl::CHECKS_FOR_MODULES && !ctx.has_command(c"acl") {
+        let advice = "deny its commands by name to each user that has +@all and must not write or read hashes";
+        log(ctx, Level::Warning, format_args!("ACL is renamed, so the module cannot read users' rights: {advice}"));
     }
     if lapse.settings.get().set_lazyfree {
         let why = "without it a huge hash that expires blocks the server (set-lazyfree no leaves it alone)";

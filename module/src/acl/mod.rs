@@ -15,6 +15,9 @@ use crate::host::{Ctx, Value};
 use crate::running;
 use crate::state::Scope;
 
+/// The first version that tells a module whether a user may run a command.
+pub const CHECKS_FOR_MODULES: u32 = 0x07_00_00;
+
 #[derive(Default)]
 pub struct Acl {
     /// The commands of a pipeline come from one client.
@@ -36,6 +39,12 @@ impl Acl {
             Some((client, rights)) if client == scope.ctx.client_id() => rights,
             _ => self.look_up(scope),
         }
+    }
+
+    /// [`Self::rights`] without its shortcut for scripts, which ignores keys.
+    pub fn exact_rights(&self, scope: &Scope) -> Rights {
+        let rights = self.rights(scope);
+        if scope.flags.in_script() && !scope.ctx.calls_as_user() { self.of_script_caller(scope.ctx) } else { rights }
     }
 
     /// A command is about to change who a client is.
@@ -111,9 +120,10 @@ impl Acl {
     fn of_script(&self, ctx: &Ctx) -> Rights {
         let all_trusted = self.all_trusted.get().unwrap_or_else(|| self.trusts_every_user(ctx));
         self.all_trusted.set(Some(all_trusted));
-        if all_trusted {
-            return Rights::UNKNOWN;
-        }
+        if all_trusted { Rights::UNKNOWN } else { self.of_script_caller(ctx) }
+    }
+
+    fn of_script_caller(&self, ctx: &Ctx) -> Rights {
         let caller = || running::client_property(ctx, &["eval", "evalsha", "exec"], "user");
         let rights = self.script.get().or_else(|| Some(self.of_user(ctx, &caller()?))).unwrap_or(Rights::NONE);
         self.script.set(Some(rights));
@@ -128,7 +138,9 @@ impl Acl {
     fn of_user(&self, ctx: &Ctx, user: &[u8]) -> Rights {
         let known = self.by_user.borrow().get(user).copied();
         known.unwrap_or_else(|| {
-            let rights = ctx.ask(c"acl", &[b"getuser", user]).map_or(Rights::UNKNOWN, |user| Rights::of(&user.value()));
+            // With ACL renamed, a server that can be asked about each key is.
+            let unreadable = Rights { selectors: ctx.version() >= CHECKS_FOR_MODULES, ..Rights::UNKNOWN };
+            let rights = ctx.ask(c"acl", &[b"getuser", user]).map_or(unreadable, |user| Rights::of(&user.value()));
             self.by_user.borrow_mut().insert(user.to_vec(), rights);
             rights
         })

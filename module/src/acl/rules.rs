@@ -1,6 +1,6 @@
 //! What a reply to ACL GETUSER allows.
 
-use crate::host::Value;
+use crate::host::{Ctx, Str, Value};
 
 /// The server's commands that the module's are judged by.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,7 +29,7 @@ const PLAIN: [(Plain, &str, &[&str]); 7] = [
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rights {
     /// A bit for each [`Plain`] command that the user may run, on some key.
-    commands: u8,
+    pub(super) commands: u8,
     /// The rules start from `+@all`, which includes every module command.
     pub from_all: bool,
     pub all_keys: bool,
@@ -65,10 +65,10 @@ impl Rights {
         PLAIN.iter().all(|&(command, ..)| self.may_run(command))
     }
 
-    /// Whether a module command that the server has allowed may do what `command` does, where categories do not cover
-    /// it. A user whose rules do not start from `+@all` was given it by name.
-    pub fn may_act_like(self, command: Plain) -> bool {
-        !self.from_all || self.may_run(command)
+    /// With selectors only the server knows, and it is asked each time.
+    pub fn may_run_on(self, ctx: &Ctx, command: Plain, key: &Str) -> bool {
+        let ask = || ctx.user_may_run(&[&ctx.string(PLAIN[command as usize].1), key, key, key]);
+        self.may_run(command) && (!self.selectors || ask())
     }
 }
 
@@ -109,11 +109,9 @@ mod tests {
     }
 
     #[test]
-    fn categories_bind_only_users_that_start_from_all() {
-        let may_write = |user| Rights::of(&user).may_act_like(Hset);
-        assert!(may_write(user("-@all +hsetex", vec![])));
-        assert!(!may_write(user("+@all -@write", vec![])));
-        assert!(!may_write(user("-@all", vec![user("+@all -@write", vec![])])));
-        assert!(may_write(user("+@all -@write", vec![user("-@all +hset", vec![])])));
+    fn selectors_add_to_the_rules() {
+        let rights = Rights::of(&user("-@all", vec![user("+@all -@write", vec![]), user("-@all +hset", vec![])]));
+        assert!(rights.from_all && rights.selectors && rights.may_run(Hset) && !rights.may_run(Hmset));
+        assert!(!Rights::of(&user("-@all +hsetex", vec![])).from_all);
     }
 }

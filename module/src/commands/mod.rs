@@ -133,5 +133,7 @@ fn check_categories(call: &Call, key: Option<KeyUse>) -> Result<(), Error> {
         Some(KeyUse::ReadUpdate | KeyUse::ReadDelete) => &[Plain::Hget, Plain::Hset],
     };
     let rights = call.scope.lapse.acl.rights(call.scope);
-    if like.iter().all(|&plain| rights.may_act_like(plain)) { Ok(()) } else { Err(Error::denied(call.name)) }
+    // A user whose rules do not start from `+@all` was given this command by name.
+    let allowed = !rights.from_all || like.iter().all(|&plain| rights.may_run_on(call.scope.ctx, plain, call.key));
+    if allowed { Ok(()) } else { Err(Error::denied(call.name)) }
 }

@@ -75,9 +75,7 @@ pub fn write(call: &Call, original: Original) -> Result<(), Error> {
 /// A proxy sends these for its clients, who must gain no right by that.
 fn check_rights(call: &Call, original: Original) -> Result<(), Error> {
     let Scope { lapse, ctx, .. } = *call.scope;
-    let rights = lapse.acl.rights(call.scope);
-    let on_this_key = || ctx.user_may_run(&[&ctx.string(call.name.to_bytes()), call.key, call.key, call.key]);
-    let allowed = rights.may_run(original.plain()) && (!rights.selectors || on_this_key());
+    let allowed = lapse.acl.rights(call.scope).may_run_on(ctx, original.plain(), call.key);
     if allowed { Ok(()) } else { Err(Error::denied(call.name)) }
 }
 

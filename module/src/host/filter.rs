@@ -43,7 +43,9 @@ impl Pending {
         unsafe { api!(RedisModule_CommandFilterArgReplace)(self.0, position as i32, arg.into_raw()) };
     }
 
-    pub fn push(&mut self, arg: OwnedStr) {
+    /// Not in a script: Redis 6.2 would resize an argument vector that its interpreter goes on using at the old size.
+    pub fn push(&mut self, ctx: &Ctx, arg: OwnedStr) {
+        assert!(!ctx.flags().in_script());
         // SAFETY: inserting at the end is allowed, so the server takes over our reference.
         unsafe { api!(RedisModule_CommandFilterArgInsert)(self.0, self.len() as i32, arg.into_raw()) };
     }

@@ -156,7 +156,10 @@ impl<C: Column> Table<C> {
     /// Adds a name that the table does not hold.
     pub fn insert(&mut self, name: Name, deadline: Millis, value: C::Value) {
         let bucket = home(name, self.buckets.len());
-        self.bounds.lower(bucket, deadline);
+        // Deadlines mostly grow with time, and then the bound, which is another cache miss, already covers this one.
+        if self.buckets[bucket].page.iter().next().is_none_or(|(_, other)| deadline < other) {
+            self.bounds.lower(bucket, deadline);
+        }
         self.resize(bucket, |bucket| {
             bucket.page.push(name, deadline);
             bucket.column.push(value);
