@@ -80,6 +80,16 @@ impl Cluster {
 
     /// Moves the lowest `slots` slots of one node to another, by `redis-cli --cluster reshard`.
     pub fn reshard(&self, from: &Server, to: &Server, slots: usize) {
+        // Until they do, redis-cli refuses to begin.
+        eventually("the nodes agree on the slots", || {
+            let owners = |node: &Server| {
+                let ranges = node.client().must("CLUSTER SLOTS");
+                let mut owners: Vec<_> = ranges.items().iter().map(|range| range.items()[..3].to_vec()).collect();
+                owners.sort();
+                owners
+            };
+            self.nodes.iter().all(|node| owners(node) == owners(from))
+        });
         let output = Command::new(from.launch.flavor.program("cli"))
             .args(["--cluster", "reshard", &format!("127.0.0.1:{}", from.port()), "--cluster-yes"])
             .args(["--cluster-from", &Self::id_of(from), "--cluster-to", &Self::id_of(to)])

@@ -83,7 +83,9 @@ impl Pool {
         all.retain(|link| link.upgrade().is_some_and(|link| !link.has_failed()));
         for link in all.iter().filter_map(Weak::upgrade) {
             let health = view.index_of(&link.address).map(|index| view.nodes[index].health);
-            let is_late = link.quiet_for(now) >= self.timeout();
+            // A 6.2 primary that has stepped down holds its writes for ten seconds before it redirects them.
+            let has_stepped_down = view.topology.shards.iter().any(|shard| shard.replicas.contains(&link.address));
+            let is_late = link.quiet_for(now) >= self.timeout() * if has_stepped_down { 2 } else { 1 };
             // A cluster node that lost its slots redirects its waiting clients by itself.
             let will_redirect = view.topology.is_cluster() && !link.is_settled() && !is_late;
             if is_late && (link.is_owed_promptly() || health == Some(Health::Down)) {

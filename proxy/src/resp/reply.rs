@@ -7,14 +7,12 @@ pub use redis_protocol::resp2::types::BytesFrame as Reply;
 use super::MalformedReply;
 use crate::text::Printable;
 
-/// Decodes one whole frame.
+/// Decodes one whole frame. An error may quote a key, so its text is made safe to show.
 pub fn decode(frame: &Bytes) -> Result<Reply, MalformedReply> {
-    match decode_bytes(frame) {
-        Ok(Some((reply, _))) => Ok(reply),
-        // An error may quote a key that is not UTF-8, which the decoder refuses.
-        _ if frame.starts_with(b"-") => Ok(Reply::Error(Printable(frame[1..].trim_ascii_end()).to_string().into())),
-        _ => Err(MalformedReply),
+    if let [b'-', text @ .., b'\r', b'\n'] = &frame[..] {
+        return Ok(Reply::Error(Printable(text).to_string().into()));
     }
+    decode_bytes(frame).ok().flatten().map(|(reply, _)| reply).ok_or(MalformedReply)
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -68,4 +66,15 @@ impl ReplyExt for Reply {
 
 fn unexpected(reply: &Reply, wanted: &'static str) -> UnexpectedReply {
     reply.error().map_or(UnexpectedReply::Type(wanted), |text| UnexpectedReply::Error(text.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_that_an_error_quotes_cannot_steer_a_terminal() {
+        let reply = decode(&Bytes::from_static(b"-NOPERM no access to the 'x\x1b[2J\xff' key\r\n")).unwrap();
+        assert_eq!(reply.error(), Some(r"NOPERM no access to the 'x\x1b[2J\xff' key"));
+    }
 }

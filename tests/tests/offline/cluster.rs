@@ -88,9 +88,6 @@ fn no_key_slips_through_a_reshard() {
                 let from = holder(&cluster, key);
                 move_slot(slot_of(&cluster, key), &cluster.nodes[from], &cluster.nodes[(from + 1) % 3]);
             }
-            // Until they do, redis-cli refuses to reshard.
-            let map = |index: usize| cluster.nodes[index].client().must("CLUSTER SLOTS");
-            eventually("the nodes agree", || map(0) == map(1) && map(1) == map(2));
             cluster.reshard(&cluster.nodes[0], &cluster.nodes[1], 1500);
         });
         for ad in 0..10 {

@@ -90,10 +90,6 @@ fn a_sweep_and_its_undo_miss_nothing_while_slots_move() {
             let command = scope.spawn(|| desk.run(words));
             while !command.is_finished() {
                 cluster.reshard(&cluster.nodes[0], &cluster.nodes[2], 40);
-                eventually("the nodes agree", || {
-                    let maps: Vec<_> = cluster.nodes.iter().map(|node| node.client().must("CLUSTER SLOTS")).collect();
-                    maps.iter().all(|map| *map == maps[0])
-                });
             }
             command.join().unwrap().success();
         });
