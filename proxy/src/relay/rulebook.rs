@@ -129,8 +129,7 @@ impl Rulebook {
                 return self.count(rule);
             }
             (Course::Rewrite(rule, _), Verdict::OriginalOnly) => {
-                let commands = "+lapse.hset +lapse.hmset +lapse.hsetnx +lapse.hincrby +lapse.hincrbyfloat";
-                self.unenforced(rule, key(), Obstacle::Acl { user: identity.user(), commands });
+                self.unenforced(rule, key(), Obstacle::Acl { user: identity.user(), commands: HashWrite::RIGHTS });
             }
             (Course::Observe(rule), _) => self.count(rule),
             (Course::Impossible(rule, objection), _) => self.unenforced(rule, key(), Obstacle::Server(objection)),

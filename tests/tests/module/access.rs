@@ -274,3 +274,27 @@ fn a_change_of_rights_or_of_user_binds_at_once() {
     client.must("AUTH reader any");
     assert_denied(&mut client, WRITES[0]);
 }
+
+#[test]
+fn a_selector_for_some_keys_grants_nothing_on_others() {
+    if Flavor::under_test() >= Flavor::Redis70 {
+        let (server, mut admin) = start();
+        admin.must("HSET h b 2");
+        let mut client = server.client();
+        admin.call(&["ACL", "SETUSER", "tested", "on", "nopass", "~*", "+@all", "-@write", "(~mine:* +hset)"]);
+        client.must("AUTH tested any");
+        writes().for_each(|line| assert_denied(&mut client, line));
+        assert_eq!(client.run("HTTL h FIELDS 1 b").ints(), [-1]);
+    }
+}
+
+#[test]
+fn rights_hold_where_the_acl_command_is_renamed() {
+    if Flavor::under_test() >= Flavor::Redis70 {
+        let launch = Launch::with_module().set("rename-command ACL ''").set("user tested on nopass ~* +@all -@write");
+        let (_server, mut client) = connect(&launch);
+        client.must("HSETEX h FIELDS 1 b 2");
+        client.must("AUTH tested any");
+        writes().for_each(|line| assert_denied(&mut client, line));
+    }
+}

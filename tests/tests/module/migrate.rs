@@ -162,3 +162,24 @@ fn a_target_user_needs_the_keys_that_carry_the_deadlines() {
     assert_eq!(migrate(&mut client, &target, "AUTH2 mover secret KEYS h"), "OK");
     assert_eq!(receiver.deadline("h", "b"), FAR);
 }
+
+#[test]
+fn a_script_can_migrate_deadlines() {
+    let ((_source, mut client), (target, mut receiver)) = (start(), start());
+    client.must("HSETEX h EX 1000 FIELDS 1 a 1");
+    let script = "return redis.call('MIGRATE', '127.0.0.1', ARGV[1], KEYS[1], 0, 30000)";
+    assert_eq!(client.call(&args!["EVAL", script, 1, "h", target.port()]), "OK");
+    assert!(receiver.run("HTTL h FIELDS 1 a").ints()[0] > 0);
+}
+
+/// On 6.2 a script's calls share one array of arguments, which the filter must not resize.
+#[test]
+fn a_script_that_restores_the_reserved_name_does_no_harm() {
+    let (_server, mut client) = start();
+    let script = "local keys = {}
+        for i = 1, 2000 do keys[i] = 'k' .. i end
+        redis.call('EXISTS', unpack(keys))
+        redis.pcall('RESTORE', 'lapse-ttl:bdtb:x', 0, 'junk')
+        return redis.call('EXISTS', unpack(keys))";
+    assert!((0..200).all(|_| client.call(&args!["EVAL", script, 0]) == 0));
+}
