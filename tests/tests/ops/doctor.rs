@@ -17,8 +17,10 @@ fn setting(server: &Server, name: &str) -> String {
 #[test]
 fn a_nearly_empty_server_raises_no_alarm() {
     let server = Launch::plain().set("maxmemory 1gb").start();
-    let ratio: f64 = server.client().info("memory")["mem_fragmentation_ratio"].parse().unwrap();
-    assert!(ratio > 2.0, "{ratio}");
+    // The server measures it on its first tick.
+    eventually("the ratio looks alarming", || {
+        server.client().info("memory")["mem_fragmentation_ratio"].parse().is_ok_and(|ratio: f64| ratio > 2.0)
+    });
     let desk = Desk::new(&server.url(), "");
     assert_eq!(entry(&desk.json("doctor --fix")["findings"], "check", "fragmentation")["level"], "ok");
     desk.run("doctor --strict").success();
