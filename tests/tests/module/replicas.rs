@@ -73,7 +73,8 @@ fn check_failed_diskless_load(shares_history: bool) {
     if shares_history && host() >= Flavor::Redis70 {
         assert_eq!(reader.run("HPEXPIRETIME h FIELDS 2 a b").ints(), [NO_TTL, FAR]);
     }
-    client.send("SHUTDOWN NOSAVE");
+    // Without NOW, the primary would give the replica ten seconds to finish.
+    client.send(if host() >= Flavor::Redis70 { "SHUTDOWN NOSAVE NOW" } else { "SHUTDOWN NOSAVE" });
     primary.process.wait();
     eventually("the load fails", || !is_loading(&mut reader));
     before.assert_held_by(&replica);
