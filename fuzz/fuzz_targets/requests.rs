@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     assert_eq!(cut(stream, usize::from(choice >> 1) + 1, limits), outcome);
 
     let requests = outcome.0.concat();
-    assert!(batch::whole_transaction(&requests).is_none_or(|length| length <= requests.len()));
+    assert!(batch::whole_transaction(&requests).is_none_or(|whole| requests.starts_with(whole)));
     for request in Request::all(&requests) {
         let mut canonical = BytesMut::new();
         put_header(&mut canonical, b'*', request.argument_count() + 1);

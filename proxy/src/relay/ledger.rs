@@ -108,6 +108,10 @@ impl Ledger {
         self.tickets.is_empty()
     }
 
+    pub fn unanswered(&self) -> usize {
+        self.tickets.len()
+    }
+
     pub fn has_pushes(&self) -> bool {
         !self.pushes.is_empty()
     }

@@ -1,13 +1,12 @@
 //! An upstream connection that carries clients' requests.
 //!
-//! Clients append to its outbox, and its task runs after all of them have had their turn: that is the batching, and
-//! it adds no delay.
+//! Clients append to its outbox, and its task runs after all of them have had their turn, to write them as one batch.
 
 use std::cell::{Cell, Ref, RefCell};
 use std::fmt::Display;
 use std::future::poll_fn;
 use std::io;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
@@ -16,8 +15,9 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use tokio::io::AsyncWrite;
 use tokio::sync::oneshot;
-use tokio::task::AbortHandle;
+use tokio::task::{AbortHandle, yield_now};
 
+use super::batching::Batching;
 use super::ledger::{Answer, Expect, Ledger};
 use super::wire::{self, Outbox};
 use crate::metrics::METRICS;
@@ -42,6 +42,7 @@ pub struct Link {
 
 struct State {
     outbox: Outbox,
+    batching: Batching,
     ledger: Ledger,
     is_private: bool,
     task: Option<Waker>,
@@ -105,6 +106,7 @@ impl Link {
     ) -> Rc<Self> {
         let state = Rc::new(RefCell::new(State {
             outbox: if is_private { Outbox::frugal() } else { Outbox::busy() },
+            batching: Batching::default(),
             ledger: Ledger::new(is_private, reply_limit),
             is_private,
             task: None,
@@ -126,6 +128,7 @@ impl Link {
         state.stirred |= state.ledger.is_settled();
         state.is_patient = false;
         let (number, answer) = state.ledger.issue(expect);
+        state.batching.add();
         state.enqueue(requests);
         Receipt { link: self.clone(), number, answer }
     }
@@ -237,8 +240,13 @@ impl State {
         wake(&mut self.owner);
     }
 
-    /// Ready when the server has closed the connection.
-    fn poll_pump(&mut self, stream: &mut Stream, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn write_batch(&mut self, stream: &mut Stream, cx: &mut Context<'_>) {
+        if self.batching.lingers(self.ledger.unanswered(), self.outbox.len()) {
+            // This wakes the task again once the sockets have been looked at, behind the clients that are ready.
+            let _ = pin!(yield_now()).poll(cx);
+            self.task = None;
+            return;
+        }
         self.task.get_or_insert_with(|| cx.waker().clone());
         let unsent = self.outbox.len();
         // A failed write also shows as the end of reading, after the replies that did come.
@@ -247,6 +255,11 @@ impl State {
         }
         // A frozen server's kernel still takes small requests, so writing shows life only while a backlog drains.
         self.stirred |= (1..unsent).contains(&self.outbox.len());
+    }
+
+    /// Ready when the server has closed the connection.
+    fn poll_pump(&mut self, stream: &mut Stream, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.write_batch(stream, cx);
         loop {
             let absorbed =
                 ready!(wire::poll_read(stream, cx, |bytes| (!bytes.is_empty()).then(|| self.ledger.absorb(bytes))))?;

@@ -8,6 +8,7 @@
 //!
 //! A worker shares nothing with the others but the view, the rules and the metrics.
 
+mod batching;
 mod client;
 mod fan;
 mod ledger;
@@ -41,6 +42,7 @@ use crate::config::Config;
 use crate::metrics::METRICS;
 use crate::rules::RuleSet;
 
+const TENDING_INTERVAL: Duration = Duration::from_millis(100);
 const TRIM_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Relay {
@@ -61,22 +63,20 @@ impl Relay {
         admit(&watcher, &config.rules)?;
         let listener =
             Listener::bind(&settings.listen).await.with_context(|| format!("cannot listen on {}", settings.listen))?;
-        tokio::spawn(async {
-            loop {
-                tokio::time::sleep(TRIM_INTERVAL).await;
-                memory::trim();
-            }
-        });
+        tokio::spawn(every(TRIM_INTERVAL, memory::trim));
+        // A worker with a timer of its own would have the kernel set and cancel one for each wait.
+        let (clock, ticks) = watch::channel(());
+        tokio::spawn(every(TENDING_INTERVAL, move || clock.send_replace(())));
         let rules = watch::Sender::new(config.rules.clone());
         let spawn = |number| -> Result<_> {
             let (sender, arrivals) = mpsc::unbounded_channel();
-            let (settings, upstream, watcher, rules) =
-                (settings.clone(), config.upstream.clone(), watcher.clone(), rules.subscribe());
+            let (settings, upstream, watcher, rules, ticks) =
+                (settings.clone(), config.upstream.clone(), watcher.clone(), rules.subscribe(), ticks.clone());
             thread::Builder::new().name(format!("relay-{number}")).spawn(move || {
                 let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default());
                 runtime
                     .expect("a runtime can be built")
-                    .block_on(Worker::new(settings, upstream, watcher, rules).run(arrivals));
+                    .block_on(Worker::new(settings, upstream, watcher, rules).run(arrivals, ticks));
             })?;
             Ok(sender)
         };
@@ -123,6 +123,13 @@ impl Relay {
     pub async fn drain(self) {
         drop((self.listener, self.workers));
         self.seats.acquire_many(self.seat_count).await.ok();
+    }
+}
+
+async fn every(interval: Duration, act: impl Fn()) {
+    loop {
+        tokio::time::sleep(interval).await;
+        act();
     }
 }
 

@@ -40,7 +40,7 @@ struct Finding {
 /// For one user on one node.
 #[derive(Default)]
 pub struct Permits {
-    verdicts: [Cell<Option<Finding>>; HashWrite::COUNT],
+    verdicts: [Cell<Option<Finding>>; HashWrite::ALL.len()],
     asking: Mutex<()>,
 }
 

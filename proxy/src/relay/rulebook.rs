@@ -14,7 +14,7 @@ use tracing::warn;
 use super::permits::Verdict;
 use crate::metrics::METRICS;
 use crate::resp::{Request, Splice};
-use crate::rules::{HashWrite, Matcher, Mode, Plan, RuleSet};
+use crate::rules::{HashWrite, Matcher, Means, Mode, Plan, RuleSet};
 use crate::session::{Identity, Kind};
 use crate::text::Printable;
 use crate::upstream::{Capabilities, Objection};
@@ -41,7 +41,7 @@ pub enum Obstacle<'a> {
     Server(Objection),
     Acl {
         user: &'a [u8],
-        commands: &'a str,
+        means: &'a [Means],
     },
     /// The commands that attach the TTL failed.
     Error(&'a [u8]),
@@ -108,34 +108,34 @@ impl Rulebook {
 
     /// Puts `request`, which lies within `source`, into `splice` as its course has it. `verdict` matters to a rewrite only.
     #[inline]
-    pub fn apply(
-        &self,
-        course: Course,
-        verdict: Verdict,
-        identity: &Identity,
-        request: &Request<'_>,
-        source: &[u8],
-        splice: &mut Splice,
-    ) {
+    pub fn apply(&self, course: Course, verdict: Verdict, request: &Request<'_>, source: &[u8], splice: &mut Splice) {
+        let (Course::Rewrite(rule, write), Verdict::Both) = (course, verdict) else {
+            return splice.keep(source, request.frame());
+        };
+        let out = splice.insert(source);
+        match &self.entries[rule].constant_ttl {
+            Some(ttl) => write.rewrite(request, ttl, out),
+            None => write.rewrite(request, &encoded(self.plan(rule, request)), out),
+        }
+    }
+
+    /// Counts what [`Self::apply`] does with a request, and warns of a write that gets no TTL.
+    #[inline]
+    pub fn record(&self, course: Course, verdict: Verdict, identity: &Identity, request: &Request<'_>) {
         let key = || request.argument(0).unwrap_or_default();
         match (course, verdict) {
             (Course::Pass | Course::Attach(..), _) | (Course::Rewrite(..), Verdict::Neither | Verdict::Missing) => {}
-            (Course::Rewrite(rule, write), Verdict::Both) => {
-                let out = splice.insert(source);
-                match &self.entries[rule].constant_ttl {
-                    Some(ttl) => write.rewrite(request, ttl, out),
-                    None => write.rewrite(request, &encoded(self.plan(rule, request)), out),
-                }
-                return self.count(rule);
-            }
+            (Course::Rewrite(rule, _), Verdict::Both) | (Course::Observe(rule), _) => self.count(rule),
             (Course::Rewrite(rule, _), Verdict::OriginalOnly) => {
-                self.unenforced(rule, key(), Obstacle::Acl { user: identity.user(), commands: HashWrite::RIGHTS });
+                self.unenforced(
+                    rule,
+                    key(),
+                    Obstacle::Acl { user: identity.user(), means: &HashWrite::ALL.map(Means::Module) },
+                );
             }
-            (Course::Observe(rule), _) => self.count(rule),
             (Course::Impossible(rule, objection), _) => self.unenforced(rule, key(), Obstacle::Server(objection)),
             (Course::Managed(rule), _) => self.note_management(rule, request.name(), key()),
         }
-        splice.keep(source, request.frame());
     }
 
     /// Counts a request that goes on a connection where nothing can be rewritten.
@@ -208,8 +208,9 @@ impl Display for Obstacle<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Server(objection) => objection.fmt(f),
-            Self::Acl { user, commands } => {
-                write!(f, "its user may not attach one; fix: ACL SETUSER {} {commands}", Printable(user).shortened())
+            Self::Acl { user, means } => {
+                let commands = means.iter().flat_map(|means| means.commands()).collect::<Vec<_>>().join(" +");
+                write!(f, "its user may not attach one; fix: ACL SETUSER {} +{commands}", Printable(user).shortened())
             }
             Self::Error(reply) => write!(f, "attaching it failed: {}", Printable(reply.trim_ascii_end()).shortened()),
             Self::Opaque => f.write_str("its connection passes bytes unread"),

@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use lru::LruCache;
 use slab::Slab;
@@ -25,7 +25,6 @@ use crate::rules::RuleSet;
 use crate::session::Identity;
 use crate::upstream::{Credentials, Upstream};
 
-const TENDING_INTERVAL: Duration = Duration::from_millis(100);
 const USERS_REMEMBERED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
 type UserOnNode = (Address, Option<Credentials>);
@@ -61,11 +60,9 @@ impl Worker {
         }
     }
 
-    /// Serves the clients that arrive. When no more can, it drains them.
-    pub async fn run(self, mut arrivals: mpsc::UnboundedReceiver<Arrival>) {
+    /// Serves the clients that arrive. When no more can, it drains them. At each tick it tends its links.
+    pub async fn run(self, mut arrivals: mpsc::UnboundedReceiver<Arrival>, mut ticks: watch::Receiver<()>) {
         let worker = Rc::new(self);
-        let mut ticks = tokio::time::interval(TENDING_INTERVAL);
-        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 arrival = arrivals.recv(), if !worker.is_draining() => match arrival {
@@ -75,7 +72,10 @@ impl Worker {
                         worker.clients.borrow().iter().for_each(|(_, client)| client.wake_by_ref());
                     }
                 },
-                _ = ticks.tick() => worker.pool.tend(&worker.watcher.views.borrow(), Instant::now()),
+                tick = ticks.changed() => match tick {
+                    Ok(()) => worker.pool.tend(&worker.watcher.views.borrow(), Instant::now()),
+                    Err(_process_is_ending) => return,
+                },
             }
         }
     }

@@ -13,6 +13,7 @@ pub fn put_header(out: &mut BytesMut, kind: u8, length: usize) {
     out.extend_from_slice(b"\r\n");
 }
 
+#[inline]
 pub fn put_bulk(out: &mut BytesMut, bytes: &[u8]) {
     put_header(out, b'$', bytes.len());
     out.extend_from_slice(bytes);
@@ -27,6 +28,7 @@ pub trait Argument {
 macro_rules! arguments {
     (|$value:ident| $bytes:expr; $($type:ty),+) => {
         $(impl Argument for $type {
+            #[inline]
             fn put(&self, out: &mut BytesMut) {
                 let $value = self;
                 put_bulk(out, $bytes);
@@ -57,14 +59,18 @@ impl Command {
         Self { name, arguments: BytesMut::with_capacity(128), argument_count: 0, slot: None }
     }
 
-    pub fn arg(mut self, argument: impl Argument) -> Self {
-        argument.put(&mut self.arguments);
-        self.argument_count += 1;
-        self
+    #[inline]
+    pub fn arg(self, argument: impl Argument) -> Self {
+        self.args([argument])
     }
 
-    pub fn args(self, arguments: impl IntoIterator<Item = impl Argument>) -> Self {
-        arguments.into_iter().fold(self, Self::arg)
+    #[inline]
+    pub fn args(mut self, arguments: impl IntoIterator<Item = impl Argument>) -> Self {
+        for argument in arguments {
+            argument.put(&mut self.arguments);
+            self.argument_count += 1;
+        }
+        self
     }
 
     /// An argument that also decides which node of a cluster gets the command.

@@ -3,6 +3,7 @@
 mod date;
 mod native;
 mod pattern;
+mod rights;
 mod rule;
 mod set;
 mod template;
@@ -10,6 +11,7 @@ mod write;
 
 pub use native::{Attachment, KeyState};
 pub use pattern::{Part, Pattern, PatternError};
+pub use rights::Means;
 pub use rule::{Keep, KeyLifetime, Mode, Plan, Rule, Ttl, Window};
 pub use set::{Matcher, RuleSet, TooComplex};
 pub use template::{BadId, Template, TemplateError, check_id};

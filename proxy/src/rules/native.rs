@@ -5,20 +5,22 @@
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
+use smallvec::SmallVec;
 
 use super::{HashWrite, Plan, Ttl, Window};
 use crate::resp::{self, Command, Request};
 
 /// The TTLs that one write is owed.
-pub struct Attachment {
+pub struct Attachment<'a> {
     pub plan: Plan,
-    write: HashWrite,
-    key: Bytes,
-    fields: Vec<Bytes>,
+    pub key: &'a [u8],
+    pub write: HashWrite,
+    fields: Names<'a>,
     /// Those that may have a deadline which the write is about to clear.
-    surveyed: Vec<Bytes>,
+    surveyed: Names<'a>,
 }
+
+type Names<'a> = SmallVec<[&'a [u8]; 1]>;
 
 /// What the server can be told about the key's TTL.
 pub enum KeyState {
@@ -28,17 +30,13 @@ pub enum KeyState {
     Read(i64),
 }
 
-impl Attachment {
-    /// `request` lies within `source`.
-    pub fn new(write: HashWrite, request: &Request<'_>, source: &Bytes, plan: Plan) -> Self {
-        let mut arguments = request.arguments().map(|argument| source.slice_ref(argument));
+impl<'a> Attachment<'a> {
+    pub fn new(write: HashWrite, request: &Request<'a>, plan: Plan) -> Self {
+        let mut arguments = request.arguments();
         let key = arguments.next().unwrap_or_default();
-        let fields: Vec<_> = arguments.step_by(2).filter(|_| plan.field.is_some()).collect();
-        Self { plan, write, key, surveyed: if write.overwrites() { fields.clone() } else { Vec::new() }, fields }
-    }
-
-    pub fn key(&self) -> &Bytes {
-        &self.key
+        let fields: Names = plan.field.map(|_| arguments.step_by(2).collect()).unwrap_or_default();
+        let surveyed = if write.overwrites() { Names::from_slice(&fields) } else { Names::new() };
+        Self { plan, key, write, fields, surveyed }
     }
 
     /// Leaves these fields to the application, and returns whether there were any.
@@ -60,51 +58,56 @@ impl Attachment {
 
     /// What to ask just before the write: HSET is about to clear deadlines that the rule must respect.
     pub fn survey(&self) -> Option<Command> {
-        self.needs_survey().then(|| with_fields(Command::new("HPEXPIRETIME").key(&self.key), self.surveyed.iter()))
+        self.needs_survey().then(|| with_fields(self.command("HPEXPIRETIME"), &self.surveyed))
     }
 
     pub fn was_written(&self, reply: &[u8]) -> bool {
         !reply.starts_with(b"-") && (self.write != HashWrite::SetIfAbsent || resp::integer(reply) == Some(1))
     }
 
-    pub fn field_commands(&self, survey: &[u8], now_ms: i64) -> Vec<Command> {
-        let Some(Ttl { millis, window }) = self.plan.field.filter(|_| !self.fields.is_empty()) else {
-            return Vec::new();
-        };
-        let expire = |condition| {
-            with_fields(Command::new("HPEXPIRE").key(&self.key).arg(millis).arg(condition), self.fields.iter())
-        };
-        let mut commands = vec![expire("NX")];
+    pub fn field_commands(&self, survey: &[u8], now_ms: i64, mut send: impl FnMut(Command)) {
+        let Some(Ttl { millis, window }) = self.plan.field.filter(|_| !self.fields.is_empty()) else { return };
+        let expire = |condition| with_fields(self.command("HPEXPIRE").arg(millis).arg(condition), &self.fields);
+        send(expire("NX"));
         if window == Window::Sliding && !self.write.overwrites() {
-            commands.push(expire("GT"));
+            send(expire("GT"));
         }
-        let mut cleared = BTreeMap::<i64, Vec<&Bytes>>::new();
+        let mut cleared = BTreeMap::<i64, Names>::new();
         for (field, deadline) in self.surveyed.iter().zip(resp::elements(survey).filter_map(resp::integer)) {
             if deadline > 0 && (window == Window::Fixed || deadline > now_ms + millis as i64) {
                 cleared.entry(deadline).or_default().push(field);
             }
         }
-        commands.extend(cleared.into_iter().map(|(deadline, fields)| {
-            let restore = Command::new("HPEXPIREAT").key(&self.key).arg(deadline);
-            with_fields(restore.args((window == Window::Sliding).then_some("GT")), fields.into_iter())
-        }));
-        commands
+        for (deadline, fields) in cleared {
+            let restore = self.command("HPEXPIREAT").arg(deadline);
+            send(with_fields(restore.args((window == Window::Sliding).then_some("GT")), &fields));
+        }
     }
 
-    pub fn key_commands(&self, state: KeyState) -> Vec<Command> {
+    /// What to ask after the write, for a [`KeyState::Read`].
+    pub fn key_survey(&self) -> Command {
+        self.command("PTTL")
+    }
+
+    pub fn key_commands(&self, state: KeyState, send: impl FnMut(Command)) {
         const NO_TTL: i64 = -1;
-        let Some(Ttl { millis, window }) = self.plan.key else { return Vec::new() };
-        let expire = || Command::new("PEXPIRE").key(&self.key).arg(millis);
-        match (state, window) {
-            (KeyState::Conditional, Window::Fixed) => vec![expire().arg("NX")],
-            (KeyState::Conditional, Window::Sliding) => vec![expire().arg("NX"), expire().arg("GT")],
-            (KeyState::Read(NO_TTL), _) => vec![expire()],
-            (KeyState::Read(left @ 0..), Window::Sliding) if left < millis as i64 => vec![expire()],
-            (KeyState::Read(_), _) => Vec::new(),
-        }
+        let Some(Ttl { millis, window }) = self.plan.key else { return };
+        let conditions: &[_] = match (state, window) {
+            (KeyState::Conditional, Window::Fixed) => &[Some("NX")],
+            (KeyState::Conditional, Window::Sliding) => &[Some("NX"), Some("GT")],
+            (KeyState::Read(NO_TTL), _) => &[None],
+            (KeyState::Read(left @ 0..), Window::Sliding) if left < millis as i64 => &[None],
+            (KeyState::Read(_), _) => &[],
+        };
+        conditions.iter().map(|&condition| self.command("PEXPIRE").arg(millis).args(condition)).for_each(send);
+    }
+
+    /// It goes where the write went, so the key's slot is not worked out again.
+    fn command(&self, name: &'static str) -> Command {
+        Command::new(name).arg(self.key)
     }
 }
 
-fn with_fields<'a>(command: Command, fields: impl ExactSizeIterator<Item = &'a Bytes>) -> Command {
+fn with_fields(command: Command, fields: &[&[u8]]) -> Command {
     command.arg("FIELDS").arg(fields.len()).args(fields)
 }

@@ -15,9 +15,7 @@ pub enum HashWrite {
 }
 
 impl HashWrite {
-    pub const COUNT: usize = 5;
-    /// The ACL rules that grant the module's form of them all.
-    pub const RIGHTS: &str = "+lapse.hset +lapse.hmset +lapse.hsetnx +lapse.hincrby +lapse.hincrbyfloat";
+    pub const ALL: [Self; 5] = [Self::Set, Self::MultiSet, Self::SetIfAbsent, Self::Increment, Self::IncrementFloat];
 
     pub fn name(self) -> &'static str {
         &self.module_name()["LAPSE.".len()..]

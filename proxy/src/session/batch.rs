@@ -1,26 +1,36 @@
 //! Which requests may travel together, and which step on an earlier write.
 
+use std::iter;
+
 use hashbrown::{HashMap, HashSet};
 
 use super::{Kind, Word};
 use crate::resp::Request;
 
-/// The length of the whole transaction that `bytes` starts with, if it can cross a shared connection in one piece.
+/// The whole transaction that `bytes` starts with, if it can cross a shared connection in one piece.
 ///
 /// One that ends in DISCARD cannot: if an ACL denied the DISCARD, the transaction would stay open on other clients.
 /// A denied EXEC ends it all the same.
-pub fn whole_transaction(bytes: &[u8]) -> Option<usize> {
+pub fn whole_transaction(bytes: &[u8]) -> Option<&[u8]> {
     let mut requests = Request::all(bytes);
-    let mut length = requests.next().filter(|multi| multi.argument_count() == 0)?.frame().len();
+    let mut length = requests.next().filter(|first| first.is("multi") && first.argument_count() == 0)?.frame().len();
     for request in requests {
         length += request.frame().len();
         match Kind::of(&request) {
-            Kind::Exec if request.argument_count() == 0 => return Some(length),
+            Kind::Exec if request.argument_count() == 0 => return Some(&bytes[..length]),
             kind if kind.is_shareable() => {}
             _ => break,
         }
     }
     None
+}
+
+/// Cuts shareable traffic into whole transactions and single requests.
+pub fn units(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    iter::from_fn(move || {
+        let unit = whole_transaction(bytes).or_else(|| Some(Request::parse(bytes)?.frame()))?;
+        bytes.split_off(..unit.len())
+    })
 }
 
 /// The requests at the front that can share their round trips on a server without the module, where deadlines are read
@@ -61,9 +71,12 @@ pub enum FieldChange {
 
 impl<'a> Footprint<'a> {
     pub fn note(&mut self, request: &Request<'a>) {
+        let kind = Kind::of(request);
+        if matches!(kind, Kind::Read | Kind::HashWrite(_) | Kind::Exec | Kind::Unwatch | Kind::Blocking) {
+            return;
+        }
         let key = request.argument(0).unwrap_or_default();
-        match (Kind::of(request), Word::new(request.name()).as_bytes()) {
-            (Kind::Read | Kind::HashWrite(_) | Kind::Exec | Kind::Unwatch | Kind::Blocking, _) => {}
+        match (kind, Word::new(request.name()).as_bytes()) {
             (Kind::Write, b"publish" | b"spublish") => {}
             (Kind::Write, name @ [b'h', ..]) => {
                 let change = if name.ends_with(b"del") { FieldChange::Deleted } else { FieldChange::Retimed };

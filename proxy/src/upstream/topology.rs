@@ -109,6 +109,11 @@ pub enum Redirect {
 }
 
 impl Redirect {
+    /// Whether this reply sends its client to another node.
+    pub fn is_in(reply: &[u8]) -> bool {
+        reply.starts_with(b"-MOVED ") || reply.starts_with(b"-ASK ")
+    }
+
     /// From the text of an error that the node at `sender` gave.
     pub fn parse(error: &[u8], sender: &Address) -> Option<Self> {
         let mut words = str::from_utf8(error).ok()?.split_ascii_whitespace();

@@ -225,6 +225,24 @@ fn a_revoked_rewrite_falls_back_to_the_plain_write() {
 }
 
 #[test]
+fn a_refused_transaction_in_a_pipeline_is_repeated_unless_it_has_been_overtaken() {
+    let rig = Rig::with_module(KEY_RULE);
+    for (user, next) in ["other", "k"].into_iter().enumerate() {
+        let (mut client, mut admin) = (rig.client(), rig.direct());
+        admin.must(format!("ACL SETUSER {user} on >secret ~* +@all"));
+        client.batch(&format!("AUTH {user} secret; HSET ad:2 a 1"));
+        admin.batch(&format!("ACL SETUSER {user} -lapse.hset; FLUSHALL"));
+        let replies =
+            client.batch(&format!("ECHO a; MULTI; HSET ad:1 a 1; SET k first; EXEC; SET {next} last; ECHO z"));
+        assert_eq!([0, 5, 6].map(|index| replies[index].clone()), ["a", "OK", "z"]);
+        let has_run = !replies[4].is_error();
+        assert!(has_run || next == "k", "{replies:?}");
+        assert_eq!(admin.run("EXISTS ad:1"), i64::from(has_run));
+        assert_eq!(admin.run(format!("GET {next}")), "last");
+    }
+}
+
+#[test]
 fn a_revoked_rewrite_aborts_at_most_one_stepwise_transaction() {
     let rig = Rig::with_module(KEY_RULE);
     let mut client = app(&rig, "~* +@all");

@@ -83,6 +83,20 @@ fn writes_in_pipelines_transactions_inline_and_in_other_dbs_are_covered() {
 }
 
 #[test]
+fn pipelined_transactions_keep_their_order_and_their_ttls() {
+    on_both_paths(KEY_RULE, |rig| {
+        let transaction = |n| format!("MULTI; HINCRBY ad:{n} a {n}; INCR count; EXEC; GET count");
+        let replies = rig.client().batch(&(1..=400).map(transaction).collect::<Vec<_>>().join("; "));
+        for (n, [.., exec, count]) in (1..).zip(replies.as_chunks::<5>().0) {
+            assert_eq!(exec.ints(), [n, n]);
+            assert_eq!(*count, n.to_string().as_str());
+            assert_ttl(rig.key_ttl(&format!("ad:{n}")), HOUR);
+        }
+        assert_eq!(rig.proxy.metric("lapse_rewrites_total"), 400.0);
+    });
+}
+
+#[test]
 fn what_has_a_ttl_expires() {
     for lifetime in ["key_ttl", "field_ttl"] {
         on_both_paths(&format!("[[rule]]\nmatch = 'ad:<id>'\n{lifetime} = '50ms'"), |rig| {

@@ -29,6 +29,8 @@ fn a_key_in_a_migrating_slot_is_asked_for_and_the_map_stays() {
     assert_eq!(proxy.metric("lapse_redirects_total"), redirects, "the slot still maps to its old owner");
     assert_eq!(client.run("HSET ad:{a} user 1"), 1);
     assert!(client.run("HTTL ad:{a} FIELDS 1 user").ints()[0] > 86_000);
+    assert_eq!(client.run("HSET ad:{a} user 2"), 0);
+    assert_eq!(proxy.metric("lapse_rewrites_total"), 2.0, "a write that is redirected counts once");
 
     // With its keys on both nodes this cannot run yet, and the write behind it must not go first.
     client.send("MGET {a}moved {a}stayed");

@@ -5,11 +5,9 @@ use std::collections::BTreeSet;
 use super::finding::{Finding, Level};
 use super::node::Node;
 use crate::resp::{Command, Reply, ReplyExt};
-use crate::rules::{Mode, Rule};
+use crate::rules::{HashWrite, Means, Mode, Rule};
 use crate::text::Printable;
 use crate::upstream::{Capabilities, Connection, UpstreamError};
-
-const WRITES: [&str; 5] = ["hset", "hmset", "hsetnx", "hincrby", "hincrbyfloat"];
 
 pub async fn findings(connection: &mut Connection, node: &Node, rules: &[Rule]) -> Result<Vec<Finding>, UpstreamError> {
     let mut findings = Vec::new();
@@ -22,8 +20,8 @@ pub async fn findings(connection: &mut Connection, node: &Node, rules: &[Rule]) 
         }
         let mut user = User { connection, name, description: &description };
         let mut missing = BTreeSet::new();
-        for write in WRITES {
-            if user.may_run(write).await? {
+        for write in HashWrite::ALL {
+            if user.may_run(&write.name().to_ascii_lowercase()).await? {
                 for command in needed(write, &node.capabilities, rules) {
                     missing.extend((!user.may_run(&command).await?).then_some(command));
                 }
@@ -44,22 +42,16 @@ pub async fn findings(connection: &mut Connection, node: &Node, rules: &[Rule]) 
 }
 
 /// What a user must hold for `write` to get its TTLs. With no rules to go by, what any rule could take.
-fn needed(write: &str, server: &Capabilities, rules: &[Rule]) -> Vec<String> {
+fn needed(write: HashWrite, server: &Capabilities, rules: &[Rule]) -> Vec<String> {
     let any =
         |has: fn(&Rule) -> bool| rules.is_empty() || rules.iter().any(|rule| rule.mode != Mode::Exempt && has(rule));
-    let (fields, keys) = (any(|rule| rule.field_ttl.is_some()), any(|rule| rule.key_lifetime.is_some()));
-    if server.module {
-        return Vec::from_iter((fields || keys).then(|| format!("lapse.{write}")));
+    let (fields, key) = (any(|rule| rule.field_ttl.is_some()), any(|rule| rule.key_lifetime.is_some()));
+    match server.module {
+        true if fields || key => Means::Module(write).commands(),
+        true => Vec::new(),
+        false => Means::Native { fields: fields && server.field_ttls, key, has_conditions: server.expire_conditions }
+            .commands(),
     }
-    let fields = fields && server.field_ttls;
-    let commands = [
-        ("hpexpire", fields),
-        ("hpexpireat", fields),
-        ("hpexpiretime", fields),
-        ("pexpire", keys),
-        ("pttl", keys && !server.expire_conditions),
-    ];
-    commands.into_iter().filter(|(_, is_needed)| *is_needed).map(|(name, _)| name.into()).collect()
 }
 
 struct User<'a> {

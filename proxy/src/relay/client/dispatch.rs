@@ -13,6 +13,7 @@ use crate::relay::ledger::Answer;
 use crate::relay::link::error_reply;
 use crate::resp::Request;
 use crate::session::{Kind, ReplyMode, batch};
+use crate::upstream::Redirect;
 
 pub const OK: Bytes = Bytes::from_static(b"+OK\r\n");
 
@@ -55,11 +56,10 @@ impl Client {
             return Ok(false);
         }
         let bytes = self.socket.requests.bytes();
-        let is_watching = self.lanes.iter().any(|lane| lane.in_transaction);
         let starts_transaction =
-            !is_watching && Request::parse(bytes).is_some_and(|first| Kind::of(&first) == Kind::Multi);
+            !self.lanes.in_transaction() && Request::parse(bytes).is_some_and(|first| Kind::of(&first) == Kind::Multi);
         let lengths: Vec<_> = if starts_transaction {
-            batch::whole_transaction(bytes).into_iter().collect()
+            batch::whole_transaction(bytes).map(<[u8]>::len).into_iter().collect()
         } else {
             let is_simple = |request: &Request<'_>| {
                 let keys = self.lanes.view.keys.as_ref().map(|table| table.locate(request));
@@ -132,7 +132,7 @@ impl Client {
 
 /// A redirect that could not be followed would lead a cluster-aware client around the proxy.
 fn hide_redirect(answer: Answer) -> Answer {
-    if answer.bytes.starts_with(b"-MOVED ") || answer.bytes.starts_with(b"-ASK ") {
+    if Redirect::is_in(&answer.bytes) {
         Answer::of(error_reply(
             "this connection is bound to another shard, by a subscription or WATCH; use a second connection",
         ))

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 
 use super::lanes::{Lanes, Target};
 use super::{Client, Hangup};
@@ -11,9 +12,9 @@ use crate::cluster::spread::Spread;
 use crate::metrics::METRICS;
 use crate::relay::fan::{Fan, Gathering};
 use crate::relay::permits::Verdict;
-use crate::relay::rulebook::Course;
+use crate::relay::rulebook::{Course, Rulebook};
 use crate::resp::Request;
-use crate::session::{Kind, ReplyMode, Subscriptions};
+use crate::session::{Kind, ReplyMode, Session, Subscriptions, batch};
 
 /// Small enough that a client's pipeline holds up the others on its link for about a millisecond.
 const MAX_IN_FLIGHT: (usize, usize) = (1024, 256 * 1024);
@@ -21,7 +22,7 @@ pub const MAX_RUN: usize = 256;
 /// A request this large goes on a private link: it would delay others, and a server may close the connection over it.
 pub const LARGE: usize = 256 * 1024;
 
-/// Consecutive requests that were forwarded together.
+/// Consecutive requests that were forwarded together. A transaction among them is there from MULTI to EXEC.
 pub struct Run {
     /// As the client sent them, in case the server turns some away.
     pub requests: Bytes,
@@ -82,30 +83,24 @@ impl Client {
     /// Returns false if the first request cannot start a run.
     fn forward_run(&mut self, now: Instant) -> bool {
         let Self { socket, session, lanes, worker, runs, .. } = self;
-        let (rulebook, bytes) = (worker.rulebook(), socket.requests.bytes());
         // Where pushes may come between replies, each request is a run of its own, to keep the server's order.
         let has_pushes = session.is_tracking || lanes.listening(Subscriptions::any).is_some();
         if !runs.is_empty() && lanes.is_changing() {
             return false;
         }
-        let (mut fan, mut count, mut length, mut writes) = (Fan::default(), 0, 0, false);
-        for request in Request::all(bytes).take(if has_pushes { 1 } else { MAX_RUN }) {
-            let kind = Kind::of(&request);
-            if !kind.is_shareable() || request.frame().len() >= LARGE {
-                break;
-            }
-            let Some(index) = lane_for(lanes, &request) else { break };
-            let course = rulebook.consult(kind, &request, &lanes.node(index).capabilities);
-            let verdict = match course {
-                Course::Rewrite(_, write) => lanes.permits(index, session).known(write, now),
-                // A queued write gets its TTLs after the EXEC.
-                Course::Attach(..) if session.transaction.is_none() => None,
-                _ => Some(Verdict::Both),
-            };
-            let Some(verdict) = verdict else { break };
-            rulebook.apply(course, verdict, &session.identity, &request, bytes, fan.add(index, 1));
-            (count, length, writes) = (count + 1, length + request.frame().len(), writes || kind.may_write(&request));
-        }
+        let (rulebook, source) = (worker.rulebook(), socket.requests.bytes());
+        let mut draft = Draft {
+            rulebook: &rulebook,
+            session,
+            source,
+            now,
+            fan: Fan::default(),
+            count: 0,
+            length: 0,
+            writes: false,
+        };
+        while draft.count < if has_pushes { 1 } else { MAX_RUN } && draft.extend(lanes).is_some() {}
+        let Draft { fan, count, length, writes, .. } = draft;
         if count == 0 {
             return false;
         }
@@ -125,6 +120,71 @@ impl Client {
         self.in_flight = (self.in_flight.0 + count, self.in_flight.1 + length);
         runs.push_back(Run { requests, count, replies, sent: now });
         true
+    }
+}
+
+/// A run that is being put together, from the front of `source`.
+struct Draft<'a> {
+    rulebook: &'a Rulebook,
+    session: &'a Session,
+    source: &'a [u8],
+    now: Instant,
+    fan: Fan,
+    count: usize,
+    length: usize,
+    writes: bool,
+}
+
+/// A request, and all that has to be known to forward it.
+struct Step<'a> {
+    request: Request<'a>,
+    kind: Kind,
+    lane: usize,
+    course: Course,
+    verdict: Verdict,
+}
+
+impl<'a> Draft<'a> {
+    /// Adds the next request, or the whole transaction that it begins. `None` if that has to be dispatched alone.
+    #[inline]
+    fn extend(&mut self, lanes: &mut Lanes) -> Option<()> {
+        let request = Request::parse(&self.source[self.length..]).filter(|request| request.frame().len() < LARGE)?;
+        match Kind::of(&request) {
+            kind if kind.is_shareable() => self.plan(request, kind, lanes).map(|step| self.add(&step)),
+            // A cluster may answer any transaction with TRYAGAIN.
+            Kind::Multi if !lanes.is_cluster() && !lanes.in_transaction() => self.add_transaction(lanes),
+            _ => None,
+        }
+    }
+
+    #[inline(never)]
+    fn add_transaction(&mut self, lanes: &mut Lanes) -> Option<()> {
+        let whole = batch::whole_transaction(&self.source[self.length..]).filter(|whole| whole.len() < LARGE)?;
+        let steps = Request::all(whole).map(|request| self.plan(request, Kind::of(&request), lanes));
+        steps.collect::<Option<SmallVec<[_; 16]>>>()?.iter().for_each(|step| self.add(step));
+        Some(())
+    }
+
+    #[inline(always)]
+    fn plan(&self, request: Request<'a>, kind: Kind, lanes: &mut Lanes) -> Option<Step<'a>> {
+        let lane = lane_for(lanes, &request)?;
+        let course = self.rulebook.consult(kind, &request, &lanes.node(lane).capabilities);
+        let verdict = match course {
+            Course::Rewrite(_, write) => lanes.permits(lane, self.session).known(write, self.now)?,
+            // A queued write gets its TTLs after the EXEC.
+            Course::Attach(..) if self.session.transaction.is_none() => return None,
+            _ => Verdict::Both,
+        };
+        Some(Step { request, kind, lane, course, verdict })
+    }
+
+    #[inline(always)]
+    fn add(&mut self, &Step { ref request, kind, lane, course, verdict }: &Step<'a>) {
+        self.rulebook.apply(course, verdict, request, self.source, self.fan.add(lane, 1));
+        self.rulebook.record(course, verdict, &self.session.identity, request);
+        self.count += 1;
+        self.length += request.frame().len();
+        self.writes |= kind.may_write(request);
     }
 }
 

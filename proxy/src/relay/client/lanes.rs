@@ -97,6 +97,11 @@ impl Lanes {
         self.view.keys.is_some()
     }
 
+    /// Whether some private link is inside WATCH or MULTI.
+    pub fn in_transaction(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.in_transaction)
+    }
+
     pub fn is_stale(&self) -> bool {
         self.watcher.views.has_changed().unwrap_or(false)
     }

@@ -113,11 +113,8 @@ impl Client {
     }
 
     fn is_done(&self) -> bool {
-        let is_at_rest = || {
-            self.socket.requests.is_empty()
-                && self.session.transaction.is_none()
-                && !self.lanes.iter().any(|lane| lane.in_transaction)
-        };
+        let is_at_rest =
+            || self.socket.requests.is_empty() && self.session.transaction.is_none() && !self.lanes.in_transaction();
         self.socket.has_ended && !self.session.is_opaque || self.worker.is_draining() && is_at_rest()
     }
 

@@ -15,12 +15,21 @@ use crate::relay::permits::{Verdict, is_refusal};
 use crate::relay::rulebook::{Course, Rulebook};
 use crate::resp::{self, Request, Splice};
 use crate::rules::HashWrite;
-use crate::session::Kind;
+use crate::session::{Kind, batch};
+use crate::upstream::Redirect;
 
 /// One request, or a transaction from MULTI to EXEC, as the client sent it.
 pub struct Unit {
     pub bytes: Bytes,
     pub target: Target,
+}
+
+/// Why a unit is being sent. Only what is new about it is recorded.
+#[derive(Clone, Copy, PartialEq)]
+enum Occasion {
+    First,
+    Redirect,
+    Refusal,
 }
 
 impl Client {
@@ -29,7 +38,7 @@ impl Client {
     }
 
     pub(super) async fn perform(&mut self, units: &[Unit]) -> Result<Vec<Answer>, Hangup> {
-        let mut answers = self.attempt(units).await?;
+        let mut answers = self.attempt(units, Occasion::First).await?;
         self.retry(units, &mut answers).await?;
         Ok(answers)
     }
@@ -44,7 +53,7 @@ impl Client {
     }
 
     fn is_redirect(&self, reply: &[u8]) -> bool {
-        self.lanes.is_cluster() && (reply.starts_with(b"-MOVED ") || reply.starts_with(b"-ASK "))
+        self.lanes.is_cluster() && Redirect::is_in(reply)
     }
 
     /// Gathers all that is in flight, and sends again, in order, what the server turned away.
@@ -60,11 +69,11 @@ impl Client {
             if replies.is_last {
                 return Err(Hangup::After(last_error(&replies)));
             }
-            for request in Request::all(&run.requests) {
-                let unit = self.unit(run.requests.slice_ref(request.frame()));
-                let mut answer = replies.split_off_front(1);
+            for bytes in batch::units(&run.requests) {
+                let unit = self.unit(run.requests.slice_ref(bytes));
+                let mut answer = replies.split_off_front(Request::all(bytes).count());
                 if self.is_redirect(&answer.bytes) {
-                    let call = self.prepare(&unit, &rulebook).await?;
+                    let call = self.prepare(&unit, &rulebook, Occasion::Redirect).await?;
                     answer = self.follow(&call, answer, run.replies.first_receipt().link.address.clone()).await?.0;
                 }
                 units.push(unit);
@@ -87,32 +96,34 @@ impl Client {
             return Ok(());
         }
         for index in refused {
-            answers[index] = self.attempt(&units[index..=index]).await?.remove(0);
+            answers[index] = self.attempt(&units[index..=index], Occasion::Refusal).await?.remove(0);
         }
         Ok(())
     }
 
-    async fn attempt(&mut self, units: &[Unit]) -> Result<Vec<Answer>, Hangup> {
+    async fn attempt(&mut self, units: &[Unit], occasion: Occasion) -> Result<Vec<Answer>, Hangup> {
         let rulebook = self.worker.rulebook();
-        let (mut calls, mut debts) = (Vec::new(), Vec::new());
+        let (mut calls, mut debts) = (Vec::with_capacity(units.len()), Vec::new());
         for (number, unit) in units.iter().enumerate() {
-            let call = self.prepare(unit, &rulebook).await?;
+            let call = self.prepare(unit, &rulebook, occasion).await?;
             if self.session.transaction.is_none() {
-                let is_transaction = !matches!(call.expect, Expect::Replies(1));
-                debts.extend(self.debts(&rulebook, &unit.bytes, unit.target, number, is_transaction));
+                match call.expect {
+                    Expect::Replies(1) => debts.extend(self.debt_of_request(&rulebook, unit, number)),
+                    _ => debts.extend(self.debts_of_transaction(&rulebook, unit, number)),
+                }
             }
             calls.push(call);
         }
         calls.splice(0..0, Debt::surveys(&debts, Carrier::Usual));
         let mut surveys = self.call_all(&calls).await?;
         let answers = surveys.split_off(calls.len() - units.len());
-        self.settle(&rulebook, debts, &surveys, &answers).await?;
+        self.settle(&rulebook, &debts, &surveys, &answers).await?;
         rulebook.publish_counts();
         Ok(answers)
     }
 
     /// The unit as it is to be sent, with its writes rewritten where the user may do that.
-    async fn prepare(&mut self, unit: &Unit, rulebook: &Rulebook) -> Result<Call, Hangup> {
+    async fn prepare(&mut self, unit: &Unit, rulebook: &Rulebook, occasion: Occasion) -> Result<Call, Hangup> {
         let (mut splice, mut count, mut writes) = (Splice::default(), 0, false);
         for request in Request::all(&unit.bytes) {
             let (kind, index) = (Kind::of(&request), self.lanes.resolve(unit.target));
@@ -127,7 +138,10 @@ impl Client {
                 course =
                     rulebook.consult(kind, &request, &self.lanes.node(self.lanes.resolve(unit.target)).capabilities);
             }
-            rulebook.apply(course, verdict, &self.session.identity, &request, &unit.bytes, &mut splice);
+            rulebook.apply(course, verdict, &request, &unit.bytes, &mut splice);
+            if occasion == Occasion::First || occasion == Occasion::Refusal && verdict == Verdict::OriginalOnly {
+                rulebook.record(course, verdict, &self.session.identity, &request);
+            }
             (count, writes) = (count + 1, writes || kind.may_write(&request));
         }
         let bytes = splice.finish(&unit.bytes);
@@ -154,11 +168,14 @@ fn refused_writes(units: &[Unit], answers: &[Answer]) -> BTreeSet<usize> {
         let mut overtaken = HashSet::new();
         for (index, (unit, answer)) in units.iter().zip(answers).enumerate().rev() {
             let requests = Request::all(&unit.bytes);
-            let writes = requests.clone().filter(|request| matches!(Kind::of(request), Kind::HashWrite(_)));
-            let mut keys = writes.filter_map(|write| write.argument(0)).peekable();
+            let is_write = |request: &Request<'_>| matches!(Kind::of(request), Kind::HashWrite(_));
+            // Any word of a transaction's other requests may be a key.
+            let mut keys = requests
+                .clone()
+                .flat_map(|request| request.arguments().take(if is_write(&request) { 1 } else { usize::MAX }));
             if !rejections(answer).any(is_refusal) {
                 overtaken.extend(requests.flat_map(|request| request.arguments()));
-            } else if keys.peek().is_some() && keys.all(|key| !overtaken.contains(key)) {
+            } else if requests.clone().any(|request| is_write(&request)) && keys.all(|key| !overtaken.contains(key)) {
                 refused.insert(index);
             }
         }

@@ -98,7 +98,8 @@ impl Client {
         self.session.is_tracking |= kinds.contains(&Kind::Tracking);
 
         let rulebook = self.worker.rulebook();
-        let debts = self.debts(&rulebook, &queued, Target::Lane(0), 0, true);
+        let unit = Unit { bytes: queued.clone(), target: Target::Lane(0) };
+        let debts = self.debts_of_transaction(&rulebook, &unit, 0);
         let surveys = self.call_all(&Debt::surveys(&debts, Carrier::Shared)).await?;
         let answer =
             self.call(Call { writes: true, ..Call::new(exec.clone(), Target::Lane(0), Carrier::Private) }).await?;
@@ -109,7 +110,7 @@ impl Client {
                 self.lanes.follow_identity(&self.session);
             }
         }
-        self.settle(&rulebook, debts, &surveys, std::slice::from_ref(&answer)).await?;
+        self.settle(&rulebook, &debts, &surveys, std::slice::from_ref(&answer)).await?;
         rulebook.publish_counts();
         Ok(answer)
     }
