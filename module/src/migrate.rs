@@ -188,9 +188,11 @@ pub fn deliver(scope: &Scope, parcel: Index) {
         } else if let Some(mut hash) = Indexed::tend(scope, &key) {
             persist::in_batches(ctx, fields, |batch| {
                 let present: Deadlines = batch.iter().copied().filter(|(field, _)| hash.key().has(field)).collect();
-                for &(field, deadline) in &present {
-                    hash.update(field, |_| deadline);
-                }
+                hash.edit(|fields| {
+                    for &(field, deadline) in &present {
+                        fields.update(field, |_| deadline);
+                    }
+                });
                 scope.stream().inspect(|stream| stream.deadlines(&key, &present));
             });
             scope.expect(Some(fields.earliest()));

@@ -2,7 +2,7 @@
 //!
 //! A follower cannot see which fields an HSET or HDEL touched (an AOF is replayed without filters), and HINCRBYFLOAT
 //! reaches it as an HSET. So there those two leave deadlines alone, and every change to one is spelled out. A follower
-//! with native TTLs does clear them on HSET, so a write is always followed by the deadline that it ended up with.
+//! with native TTLs does clear them on HSET, so a write always comes with the deadline that it ended up with.
 
 use std::ffi::CStr;
 use std::iter;
@@ -48,8 +48,24 @@ impl<'a> Scope<'a> {
 }
 
 impl Stream<'_> {
-    pub fn values(&self, key: &Str, pairs: &[&Str]) {
-        self.0.replicate(c"HSET", &keyed(key, pairs));
+    /// Fields and values, and the deadlines of those that have or had one.
+    pub fn write(&self, key: &Str, pairs: &[&Str], deadlines: &[(&Str, Option<Millis>)]) {
+        let ctx = self.0;
+        match deadlines {
+            // Two commands would also need a transaction, and cost the server twice as much to send.
+            [(_, Some(deadline)), others @ ..]
+                if 2 * deadlines.len() == pairs.len() && others.iter().all(|&(_, other)| other == Some(*deadline)) =>
+            {
+                let (unit, deadline) = (ctx.string("PXAT"), ctx.number(*deadline as i64));
+                let (keyword, count) = (ctx.string("FIELDS"), ctx.number(deadlines.len() as i64));
+                let args: Args = [key, &unit, &deadline, &keyword, &count].iter().chain(pairs).copied().collect();
+                ctx.replicate(c"HSETEX", &args);
+            }
+            _ => {
+                ctx.replicate(c"HSET", &keyed(key, pairs));
+                self.deadlines(key, deadlines);
+            }
+        }
     }
 
     pub fn deadlines(&self, key: &Str, deadlines: &[(&Str, Option<Millis>)]) {

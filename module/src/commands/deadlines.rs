@@ -27,20 +27,18 @@ pub fn expire(call: &Call, time: Time) -> Result<(), Error> {
 
     let (mut accepted, mut doomed) = (Args::new(), HashSet::default());
     ctx.reply_array(request.fields.len());
-    for &field in request.fields {
-        if !hash.key().has(field) || doomed.contains(field.bytes()) {
-            ctx.reply_integer(NO_FIELD);
-            continue;
-        }
-        let update = hash.update(field, |old| if request.allows(old) && !past { Some(request.deadline) } else { old });
-        if !request.allows(update.old) {
-            ctx.reply_integer(REFUSED);
-            continue;
-        }
-        accepted.push(field);
-        doomed.extend(past.then(|| field.bytes()));
-        ctx.reply_integer(if past { DELETED } else { DONE });
-    }
+    hash.retime(request.fields, |field, exists, old| {
+        let outcome = match (exists && !doomed.contains(field.bytes()), request.allows(old), past) {
+            (false, ..) => NO_FIELD,
+            (true, false, _) => REFUSED,
+            (true, true, true) => DELETED,
+            (true, true, false) => DONE,
+        };
+        ctx.reply_integer(outcome);
+        accepted.extend(matches!(outcome, DONE | DELETED).then_some(field));
+        doomed.extend((outcome == DELETED).then(|| field.bytes()));
+        if outcome == DONE { Some(request.deadline) } else { old }
+    });
     if past {
         return hash.delete(&accepted);
     }
@@ -56,16 +54,19 @@ pub fn show(call: &Call, time: Time) -> Result<(), Error> {
         return Err(Error::wrong_type());
     }
     let fields = only_fields(call.args)?;
-    let index = lapse.index.borrow();
-    let deadlines = index.get(ctx.db(), call.key.bytes());
+    let (index, none) = (lapse.index.borrow(), Fields::default());
+    let deadlines = index.get(ctx.db(), call.key.bytes()).filter(|_| key.kind() == KeyKind::Hash).unwrap_or(&none);
+    let is_vouched_for = lapse.timer.audit.vouches(call.scope);
     ctx.reply_array(fields.len());
-    for field in fields {
-        ctx.reply_integer(match deadlines.and_then(|deadlines| deadlines.get(field.bytes())) {
-            _ if !key.has(field) => NO_FIELD,
-            Some(deadline) if deadline < now => NO_FIELD,
-            Some(deadline) => time.show(deadline, now),
-            None => NO_DEADLINE,
-        });
+    for few in fields.chunks(Fields::FETCHED_TOGETHER) {
+        deadlines.prefetch_each(few);
+        for &field in few {
+            ctx.reply_integer(match deadlines.get(field) {
+                Some(deadline) if deadline >= now && (is_vouched_for || key.has(field)) => time.show(deadline, now),
+                None if key.has(field) => NO_DEADLINE,
+                _ => NO_FIELD,
+            });
+        }
     }
     Ok(())
 }
@@ -81,15 +82,15 @@ pub fn persist(call: &Call) -> Result<(), Error> {
 
     let mut cleared = Args::new();
     ctx.reply_array(fields.len());
-    for &field in fields {
-        let had_deadline = hash.update(field, |_| None).old.is_some();
-        cleared.extend(had_deadline.then_some(field));
-        ctx.reply_integer(match (hash.key().has(field), had_deadline) {
+    hash.retime(fields, |field, exists, old| {
+        cleared.extend(old.map(|_| field));
+        ctx.reply_integer(match (exists, old) {
             (false, _) => NO_FIELD,
-            (true, false) => NO_DEADLINE,
-            (true, true) => DONE,
+            (true, None) => NO_DEADLINE,
+            (true, Some(_)) => DONE,
         });
-    }
+        None
+    });
     hash.report_deadlines(&cleared, None);
     Ok(())
 }

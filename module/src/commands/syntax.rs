@@ -60,9 +60,10 @@ pub fn not_an_integer() -> Error {
 }
 
 /// The argument in upper case if it can be a keyword. Like Redis, this reads only as far as a NUL.
+#[inline]
 pub fn keyword<'a>(arg: &[u8], buffer: &'a mut [u8; 8]) -> &'a [u8] {
-    let len = buffer.iter_mut().zip(arg).take_while(|(_, byte)| **byte != 0).map(|(to, from)| *to = *from).count();
-    buffer.make_ascii_uppercase();
+    let letters = arg.iter().take_while(|&&byte| byte != 0).map(u8::to_ascii_uppercase);
+    let len = buffer.iter_mut().zip(letters).map(|(to, from)| *to = from).count();
     &buffer[..len]
 }
 

@@ -24,6 +24,11 @@ impl Audit {
         self.urgent.get()
     }
 
+    /// Whether a field that has a deadline is sure to be in the hash of that name.
+    pub fn vouches(&self, scope: &Scope) -> bool {
+        !(self.is_urgent() || purges_silently(scope) || scope.lapse.other_modules.get())
+    }
+
     /// Has the timer check every tracked key.
     pub fn begin(&self, lapse: &Lapse) {
         self.left.set(lapse.index.borrow().key_pages());
@@ -38,7 +43,7 @@ impl Audit {
 
     /// Checks a few keys, and begins an urgent pass if one of them is gone.
     pub fn sample(&self, scope: &Scope) {
-        if !scope.flags.cluster() || scope.lapse.version >= ANNOUNCES_PURGES || self.is_urgent() {
+        if !purges_silently(scope) || self.is_urgent() {
             return;
         }
         if self.left.get() == 0 {
@@ -65,4 +70,8 @@ impl Audit {
         }
         Some(lost)
     }
+}
+
+fn purges_silently(scope: &Scope) -> bool {
+    scope.flags.cluster() && scope.lapse.version < ANNOUNCES_PURGES
 }

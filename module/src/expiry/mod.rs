@@ -1,4 +1,4 @@
-//! Active expiry: a timer that deletes due fields in deadline order, a slice of time at once.
+//! Active expiry: a timer that deletes due fields, the hash with the earliest first, a slice of time at once.
 
 mod audit;
 mod pace;
@@ -13,7 +13,7 @@ use self::pace::Pace;
 use self::shrink::Shrinking;
 use crate::chores;
 use crate::hash::Indexed;
-use crate::host::{Ctx, Str, TimerId};
+use crate::host::{Ctx, OwnedStr, Str, TimerId};
 use crate::index::{Db, Millis};
 use crate::state::{Lapse, Scope};
 
@@ -25,11 +25,23 @@ const CROWDED: f32 = 0.9;
 /// From this share, a command could evict a live key or be refused.
 const FULL: f32 = 0.999;
 
+/// The batches that one hash may take in a row: some 30,000 fields. The server's table for it stays in the cache
+/// meanwhile, which makes deleting a quarter cheaper than strict deadline order would.
+const TURN_BATCHES: usize = 256;
+
+/// The hash that expiry is working on.
+struct Turn {
+    db: Db,
+    key: OwnedStr,
+    batches: usize,
+}
+
 #[derive(Default)]
 pub struct Timer {
     /// The timer that is set, and for when.
     armed: Cell<Option<(TimerId, Millis)>>,
     pace: Pace,
+    turn: Cell<Option<Turn>>,
     /// There was no `maxmemory` at the last cron, and no CONFIG since.
     unlimited_memory: Cell<bool>,
     pub shrinking: Shrinking,
@@ -144,18 +156,26 @@ fn for_a_while(budget: Duration, mut step: impl FnMut() -> bool) -> bool {
     true
 }
 
-/// Expires a batch from the key that is first in line. False if nothing is due.
+/// Expires a batch from the hash whose turn it is. False if nothing is due.
 fn expire_step(scope: &Scope, may_unlink: bool) -> bool {
-    let first = scope.lapse.index.borrow_mut().first_due(scope.now).map(|(db, key)| (db, scope.ctx.string(key)));
-    first.map(|(db, key)| expire_batch(scope, db, &key, may_unlink)).is_some()
+    let Scope { lapse, ctx, now, .. } = *scope;
+    let unfinished =
+        lapse.timer.turn.take().filter(|turn| lapse.index.borrow().may_be_due(turn.db, turn.key.bytes(), now));
+    let next =
+        || lapse.index.borrow_mut().first_due(now).map(|(db, key)| Turn { db, key: ctx.string(key), batches: 0 });
+    let Some(mut turn) = unfinished.or_else(next) else { return false };
+    turn.batches += 1;
+    if expire_batch(scope, turn.db, &turn.key, may_unlink) && turn.batches < TURN_BATCHES {
+        lapse.timer.turn.set(Some(turn));
+    }
+    true
 }
 
-fn expire_batch(scope: &Scope, db: Db, key: &Str, may_unlink: bool) {
+/// Returns whether more of the hash may be due.
+fn expire_batch(scope: &Scope, db: Db, key: &Str, may_unlink: bool) -> bool {
     let lapse = scope.lapse;
     // Unlinking trusts a count, which another module's silent writes could falsify, and does not learn the names.
     let may_unlink = may_unlink && !lapse.other_modules.get() && !lapse.settings.get().publishes_subkeys();
     assert!(scope.ctx.select(db), "the index holds only databases that exist");
-    if let Some(mut hash) = Indexed::tend(scope, key) {
-        hash.expire_batch(may_unlink);
-    }
+    Indexed::tend(scope, key).is_some_and(|mut hash| hash.expire_batch(may_unlink))
 }

@@ -2,8 +2,8 @@
 
 use super::{Hash, Retime, fields_of};
 use crate::events::Event;
-use crate::host::{Error, Key, KeyKind, OwnedStr, Str, prefetch};
-use crate::index::{Db, Fields, Millis, Update};
+use crate::host::{Error, Key, KeyKind, OwnedStr, Str};
+use crate::index::{Db, Fields, Millis, Name, Update};
 use crate::propagate::{Args, Deadlines, Stream};
 use crate::state::Scope;
 
@@ -24,12 +24,12 @@ pub struct Indexed<'a> {
 impl<'a> Indexed<'a> {
     /// Opens a hash for expiry. None, and its deadlines are dropped, if it is no longer there.
     pub fn tend(scope: &'a Scope<'a>, name: &'a Str) -> Option<Self> {
-        let mut hash = Self::new(scope, name, scope.ctx.tend(name)).ok()?;
+        let mut hash = Self::new(scope, scope.ctx.db(), name, scope.ctx.tend(name)).ok()?;
         (hash.key().kind() == KeyKind::Hash).then_some(hash)
     }
 
-    fn new(scope: &'a Scope<'a>, name: &'a Str, key: Key<'a>) -> Result<Self, Error> {
-        let (db, kind) = (scope.ctx.db(), key.kind());
+    fn new(scope: &'a Scope<'a>, db: Db, name: &'a Str, key: Key<'a>) -> Result<Self, Error> {
+        let kind = key.kind();
         if kind != KeyKind::Hash {
             // The hash may have gone without an event, and a new one must not inherit its deadlines.
             scope.lapse.forget(db, name.bytes());
@@ -46,9 +46,23 @@ impl<'a> Indexed<'a> {
         self.key = None;
     }
 
-    /// Changes a deadline in the index alone. [`Self::report_deadlines`] has to follow.
-    pub fn update(&self, field: &Str, decide: impl FnOnce(Option<Millis>) -> Option<Millis>) -> Update {
-        self.edit(|fields| fields.update(field.bytes(), decide))
+    /// Gives each field the deadline that `decide` makes of whether it exists and of its present one, in the index
+    /// alone. [`Self::report_deadlines`] has to follow.
+    pub fn retime<'f>(
+        &mut self,
+        names: &[&'f Str],
+        mut decide: impl FnMut(&'f Str, bool, Option<Millis>) -> Option<Millis>,
+    ) {
+        let (scope, db, name) = (self.scope, self.db, self.name);
+        let (key, is_vouched_for) = (self.key(), scope.lapse.timer.audit.vouches(scope));
+        scope.lapse.index.borrow_mut().edit(db, name.bytes(), scope.now, |fields| {
+            for few in names.chunks(Fields::FETCHED_TOGETHER) {
+                fields.prefetch_each(few);
+                for &field in few {
+                    fields.update(field, |old| decide(field, is_vouched_for && old.is_some() || key.has(field), old));
+                }
+            }
+        });
     }
 
     /// Reports that these fields have been given this deadline, or have lost theirs.
@@ -74,18 +88,16 @@ impl<'a> Indexed<'a> {
         lapse.index.borrow_mut().edit(db, name.bytes(), *now, |fields| {
             for &[field, value] in pairs.as_chunks().0 {
                 // A large hash misses the cache both in the server's table and in ours. This way they wait together.
-                prefetch(fields.memory_of(field.bytes()));
+                let name = Name::new(field.bytes());
+                fields.prefetch(name);
                 created += usize::from(key.set(field, value));
-                let Update { old, new } = fields.update(field.bytes(), |old| retime.apply(old));
+                let Update { old, new } = fields.update(name, |old| retime.apply(old));
                 if old.or(new).is_some() {
                     deadlines.push((field, new));
                 }
             }
         });
-        self.scope.changed(self.name, |stream| {
-            stream.values(self.name, pairs);
-            stream.deadlines(self.name, &deadlines);
-        });
+        self.scope.changed(self.name, |stream| stream.write(self.name, pairs, &deadlines));
         self.scope.expect(retime.deadline());
         if self.scope.has_listeners() {
             for event in event.into_iter().chain(retime.deadline().map(|_| Event::Hexpire)) {
@@ -96,19 +108,21 @@ impl<'a> Indexed<'a> {
     }
 
     /// Expires a batch of due fields, the earliest first. With `may_unlink`, a hash of nothing else goes whole.
-    pub fn expire_batch(&mut self, may_unlink: bool) {
+    /// Returns whether more may be due.
+    pub fn expire_batch(&mut self, may_unlink: bool) -> bool {
         let Scope { lapse, ctx, now, .. } = *self.scope;
         let len = self.key().len();
         let mut due = Vec::new();
-        let (whole, sparse) = self.edit(|fields| {
+        let (whole, sparse, more) = self.edit(|fields| {
             if may_unlink && fields.len() == len && fields.all_due(now) {
-                return (true, false);
+                return (true, false, false);
             }
             fields.take_due(now, BATCH_PAGES, |field| due.push(ctx.string(field)));
-            (false, fields.became_sparse(len.saturating_sub(due.len())))
+            (false, fields.became_sparse(len.saturating_sub(due.len())), fields.earliest() < now)
         });
         if whole {
-            return self.expire_whole(len);
+            self.expire_whole(len);
+            return false;
         }
         if sparse && lapse.settings.get().active_expire {
             lapse.timer.shrinking.add(ctx, self.name, len);
@@ -118,6 +132,7 @@ impl<'a> Indexed<'a> {
             self.key().warm(&due);
         }
         self.expire(&due);
+        more
     }
 
     fn expire_whole(&mut self, len: usize) {
@@ -189,18 +204,17 @@ impl<'a> Indexed<'a> {
         self.scope.announce_fields(event, self.name, fields);
     }
 
-    fn edit<R>(&self, change: impl FnOnce(&mut Fields) -> R) -> R {
+    /// Changes the index alone.
+    pub fn edit<R>(&self, change: impl FnOnce(&mut Fields) -> R) -> R {
         self.scope.lapse.index.borrow_mut().edit(self.db, self.name.bytes(), self.scope.now, change)
     }
 }
 
 impl<'a> Hash<'a> for Indexed<'a> {
     fn open(scope: &'a Scope<'a>, key: &'a Str) -> Result<Self, Error> {
-        if let Some((names, fields)) = scope.lapse.index.borrow().memory_of(scope.ctx.db(), key.bytes()) {
-            prefetch(names);
-            prefetch(fields);
-        }
-        Self::new(scope, key, scope.ctx.write(key))
+        let db = scope.ctx.db();
+        scope.lapse.index.borrow().prefetch(db, key.bytes());
+        Self::new(scope, db, key, scope.ctx.write(key))
     }
 
     fn expire_due<'f>(&mut self, fields: impl Iterator<Item = &'f Str>) {
@@ -224,8 +238,10 @@ impl<'a> Hash<'a> for Indexed<'a> {
     }
 
     fn set_deadline(&mut self, fields: &[&Str], deadline: Option<Millis>) -> Result<(), Error> {
-        let changes = |field: &&Str| self.update(field, |_| deadline).old.or(deadline).is_some();
-        let changed: Args = fields.iter().copied().filter(changes).collect();
+        let changed: Args = self.edit(|deadlines| {
+            let changes = |field: &&Str| deadlines.update(*field, |_| deadline).old.or(deadline).is_some();
+            fields.iter().copied().filter(changes).collect()
+        });
         self.report_deadlines(&changed, deadline);
         Ok(())
     }

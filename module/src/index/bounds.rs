@@ -27,8 +27,8 @@ impl Bounds {
         self.0.first().map_or(NEVER, |root| root.subtree)
     }
 
-    /// The page with the earliest time, if that is before `now`. Of equals it takes a deep one, so that a table that
-    /// falls due all at once empties from the end, where it shrinks.
+    /// The page with the earliest time, if that is before `now`. Of equals it takes a deep one, so that a table
+    /// tends to empty from the end, where it shrinks.
     pub fn first_before(&self, now: Millis) -> Option<usize> {
         let earliest = self.earliest();
         let deeper = |&page: &usize| self.children(page).rev().find(|&child| self.0[child].subtree == earliest);

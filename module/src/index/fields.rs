@@ -47,6 +47,9 @@ impl Default for Fields {
 }
 
 impl Fields {
+    /// How many are worth passing to [`Self::prefetch_each`] at once.
+    pub const FETCHED_TOGETHER: usize = 8;
+
     pub fn len(&self) -> usize {
         match &self.0 {
             Layout::Few(page) => page.len(),
@@ -97,15 +100,23 @@ impl Fields {
         page.into_iter().chain(buckets.iter().map(|bucket| &bucket.page)).flat_map(Page::iter)
     }
 
-    pub fn get(&self, field: &[u8]) -> Option<Millis> {
-        let name = Name::new(field);
+    pub fn get<'a>(&self, field: impl Into<Name<'a>>) -> Option<Millis> {
+        let name = field.into();
         let page = self.page_of(name);
         page.find(name).map(|entry| page.deadline(entry))
     }
 
-    /// What a search for `field` will read, for a caller that has other work to do while it is fetched.
-    pub fn memory_of(&self, field: &[u8]) -> &[u8] {
-        self.page_of(Name::new(field)).memory()
+    /// Starts to fetch what a search for `field` will read.
+    pub fn prefetch(&self, field: Name) {
+        self.page_of(field).prefetch();
+    }
+
+    /// Starts to fetch what searches for a few fields will read, so that their cache misses overlap.
+    pub fn prefetch_each<T: AsRef<[u8]>>(&self, fields: &[&T]) {
+        if let (Layout::Many(many), 2..) = (&self.0, fields.len()) {
+            fields.iter().for_each(|&field| many.table.prefetch_bucket(field.into()));
+            fields.iter().for_each(|&field| self.prefetch(field.into()));
+        }
     }
 
     pub fn is_due(&self, field: &[u8], now: Millis) -> bool {
@@ -113,8 +124,12 @@ impl Fields {
     }
 
     /// Gives `field` the deadline that `decide` makes of its present one, with a single search.
-    pub fn update(&mut self, field: &[u8], decide: impl FnOnce(Option<Millis>) -> Option<Millis>) -> Update {
-        let name = Name::new(field);
+    pub fn update<'a>(
+        &mut self,
+        field: impl Into<Name<'a>>,
+        decide: impl FnOnce(Option<Millis>) -> Option<Millis>,
+    ) -> Update {
+        let name = field.into();
         let (old, new);
         match &mut self.0 {
             Layout::Few(page) => {
@@ -149,10 +164,11 @@ impl Fields {
         Update { old, new }
     }
 
-    /// Removes the due fields of up to `pages` pages, those with the earliest bounds, and passes them to `take`.
+    /// Removes the due fields of up to `pages` pages, and passes them to `take`. The earliest go first, unless all are due.
     pub fn take_due(&mut self, now: Millis, pages: usize, mut take: impl FnMut(&[u8])) {
         match &mut self.0 {
             Layout::Few(page) => drop(page.take_due(now, &mut take)),
+            Layout::Many(many) if many.latest < now => many.table.take_last_pages(pages, &mut take),
             Layout::Many(many) => drop((0..pages).all(|_| many.table.take_due_page(now, &mut take))),
         }
         self.choose_layout();

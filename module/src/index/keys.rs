@@ -1,17 +1,19 @@
 //! The hashes of one database that have deadlines.
 //!
 //! They are entries of the same kind of table as their fields. A key's "deadline" there is its *wake-up*: a time that
-//! none of its fields' deadlines precedes.
+//! none of its fields' deadlines precedes. The table's bounds are kept exact, so that databases can be compared by them.
 
 use super::fields::Fields;
 use super::page::Name;
 use super::table::{Place, Table};
 use super::{Backlog, Millis};
+use crate::host::prefetch;
 
 /// How many pages of keys, and of fields, a count of the backlog reads before it resorts to sampling.
 const SAMPLED_KEY_PAGES: usize = 128;
 const SAMPLED_FIELD_PAGES: usize = 4096;
 
+/// Up to this many keys, their table stays in the cache.
 const CACHED_KEYS: usize = 4096;
 
 #[derive(Default)]
@@ -79,10 +81,13 @@ impl Keys {
         (self.table.deadline(place) < now).then(|| self.table.value(place))
     }
 
-    /// What a search for `key` will read, if there are too many keys for that to be cached.
-    pub fn memory_of(&self, key: &[u8]) -> Option<(&[u8], &[Fields])> {
-        let bucket = (self.len() > CACHED_KEYS).then(|| self.table.bucket_of(Name::new(key)))?;
-        Some((bucket.page.memory(), &bucket.column))
+    /// Starts to fetch what a search for `key` will read.
+    pub fn prefetch(&self, key: &[u8]) {
+        if self.len() > CACHED_KEYS {
+            let bucket = self.table.bucket_of(Name::new(key));
+            bucket.page.prefetch();
+            prefetch(&bucket.column);
+        }
     }
 
     pub fn first_due(&mut self, now: Millis) -> Option<&[u8]> {
@@ -157,7 +162,7 @@ impl Keys {
     }
 
     fn remove_at(&mut self, place: Place) -> Fields {
-        let fields = self.table.remove(place);
+        let fields = self.table.take(place);
         self.fields -= fields.len();
         self.field_bytes -= fields.allocated();
         fields

@@ -9,6 +9,9 @@
 //!
 //! So overwriting a deadline is a six-byte store and leaves no garbage. The weak spot: expiry reads a whole page to
 //! find what is due in it, so a lone due field costs a scan of some sixteen neighbours.
+//!
+//! In a large index each arrow is a cache miss. The `prefetch` methods only start those early, for callers that
+//! have other work to do meanwhile.
 
 mod bounds;
 mod fields;
@@ -23,6 +26,7 @@ use std::mem;
 
 pub use fields::{Fields, Update};
 use keys::Keys;
+pub use page::Name;
 
 /// Milliseconds since 1970. A field is *due* once its deadline is less than the time now.
 pub type Millis = u64;
@@ -99,9 +103,9 @@ impl Index {
         self.dbs.iter().any(|(_, keys)| keys.may_have(key))
     }
 
-    /// What a search for `key` will read, for a caller that has other work to do while it is fetched.
-    pub fn memory_of(&self, db: Db, key: &[u8]) -> Option<(&[u8], &[Fields])> {
-        self.dbs[self.position(db)?].1.memory_of(key)
+    /// Starts to fetch what a search for `key` will read.
+    pub fn prefetch(&self, db: Db, key: &[u8]) {
+        self.position(db).inspect(|&position| self.dbs[position].1.prefetch(key));
     }
 
     /// Whether `key` has deadlines in any database.

@@ -17,6 +17,7 @@ use std::sync::LazyLock;
 use foldhash::quality::RandomState;
 
 use super::{Millis, NEVER};
+use crate::host::prefetch;
 
 const HEADER: usize = 8;
 const SLOT: usize = 2;
@@ -33,6 +34,7 @@ pub struct Name<'a> {
 }
 
 impl<'a> Name<'a> {
+    #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
         static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::default);
         let mut hasher = SEED.build_hasher();
@@ -43,6 +45,12 @@ impl<'a> Name<'a> {
     /// From the top of the hash, since the bottom chooses the page.
     fn tag(self) -> u8 {
         self.hash.to_be_bytes()[0]
+    }
+}
+
+impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Name<'a> {
+    fn from(text: &'a T) -> Self {
+        Self::new(text.as_ref())
     }
 }
 
@@ -60,7 +68,7 @@ struct Header {
     count: usize,
     /// The size of all the records.
     records: usize,
-    /// Some name is too long for its slot to give its length.
+    /// Some name may be too long for its slot to give its length.
     has_long: bool,
 }
 
@@ -87,8 +95,8 @@ impl Page {
         self.0.len()
     }
 
-    pub fn memory(&self) -> &[u8] {
-        &self.0
+    pub fn prefetch(&self) {
+        prefetch(&self.0);
     }
 
     pub fn entries(&self) -> impl Iterator<Item = Entry> {
@@ -209,7 +217,14 @@ impl Page {
     }
 
     pub fn remove(&mut self, entry: Entry) {
-        self.retain(|position, _, _| position != entry.position);
+        let (mut header, slot) = (self.header(), HEADER + SLOT * entry.position);
+        let size = entry.name_end - entry.start + if self.0[slot + 1] == LONG { LONG_LENGTH } else { 0 };
+        let first = self.0.len() - header.records;
+        self.0.copy_within(first..entry.start, first + size);
+        self.0.copy_within(slot + SLOT..HEADER + SLOT * header.count, slot);
+        (header.count, header.records) = (header.count - 1, header.records - size);
+        self.set_header(header);
+        self.shrink_to_fit();
     }
 
     /// Removes the entries that are due, passing their names to `take`. Returns the earliest deadline left.

@@ -1,12 +1,16 @@
 //! Any number of names with deadlines, spread over [`Page`]s by linear hashing.
 //!
 //! The table grows by splitting one page and shrinks by merging two, so it never rehashes as a whole. Each page has a
-//! *bound*: a time that none of its deadlines precedes. Extending a deadline, the commonest write, leaves the bound
-//! alone; whoever later finds nothing due there tightens it.
+//! *bound*: a time that none of its deadlines precedes. Extending a deadline, the commonest write, or removing one
+//! leaves the bound alone; whoever later finds nothing due there tightens it.
+
+use std::cmp::Ordering;
+use std::{mem, slice};
 
 use super::bounds::Bounds;
 use super::page::{Entry, Name, Page};
-use super::{Millis, push_frugally, trim};
+use super::{Millis, NEVER, push_frugally, trim};
+use crate::host::prefetch;
 
 /// The most entries that pages hold on average. They hold at least half as many.
 const LOAD: usize = 16;
@@ -76,7 +80,7 @@ pub struct Table<C> {
 impl<C: Column> Default for Table<C> {
     fn default() -> Self {
         let mut bounds = Bounds::default();
-        bounds.push(super::NEVER);
+        bounds.push(NEVER);
         Self { buckets: vec![Bucket::default()], bounds, len: 0, page_bytes: 0 }
     }
 }
@@ -112,6 +116,11 @@ impl<C: Column> Table<C> {
     /// The bucket that holds `name`, or would.
     pub fn bucket_of(&self, name: Name) -> &Bucket<C> {
         &self.buckets[home(name, self.buckets.len())]
+    }
+
+    /// Starts to fetch what [`Self::bucket_of`] returns.
+    pub fn prefetch_bucket(&self, name: Name) {
+        prefetch(slice::from_ref(self.bucket_of(name)));
     }
 
     pub fn find(&self, name: Name) -> Option<Place> {
@@ -164,19 +173,18 @@ impl<C: Column> Table<C> {
             bucket.page.push(name, deadline);
             bucket.column.push(value);
         });
-        if self.len > LOAD * self.buckets.len() {
-            self.split();
+        match self.len.cmp(&(LOAD * self.buckets.len())) {
+            Ordering::Less => {}
+            Ordering::Equal => self.buckets[buddy(self.buckets.len())].page.prefetch(),
+            Ordering::Greater => self.split(),
         }
     }
 
-    pub fn remove(&mut self, place: Place) -> C::Value {
-        let value = self.resize(place.bucket, |bucket| {
+    fn extract(&mut self, place: Place) -> C::Value {
+        self.resize(place.bucket, |bucket| {
             bucket.page.remove(place.entry);
             bucket.column.remove(place.entry.position)
-        });
-        self.tighten(place.bucket);
-        self.merge_while_sparse();
-        value
+        })
     }
 
     /// Runs a change to one bucket's entries, and keeps the totals.
@@ -206,7 +214,7 @@ impl<C: Column> Table<C> {
     fn merge_while_sparse(&mut self) {
         while self.buckets.len() > 1 && self.len < LOAD / 2 * self.buckets.len() {
             let last = self.buckets.len() - 1;
-            let mut gone = self.resize(last, std::mem::take);
+            let mut gone = self.resize(last, mem::take);
             self.buckets.pop();
             self.bounds.pop();
             if gone.page.len() > 0 {
@@ -219,6 +227,11 @@ impl<C: Column> Table<C> {
 }
 
 impl Table<()> {
+    pub fn remove(&mut self, place: Place) {
+        self.extract(place);
+        self.merge_while_sparse();
+    }
+
     /// Removes every entry that is due in the page with the earliest bound. False if no bound is before `now`.
     pub fn take_due_page(&mut self, now: Millis, take: &mut impl FnMut(&[u8])) -> bool {
         let Some(bucket) = self.bounds.first_before(now) else { return false };
@@ -226,6 +239,21 @@ impl Table<()> {
         self.bounds.set(bucket, earliest);
         self.merge_while_sparse();
         true
+    }
+
+    /// Removes up to `pages` pages whole, from the end: that moves no entry, and the pages can be fetched together.
+    pub fn take_last_pages(&mut self, pages: usize, take: &mut impl FnMut(&[u8])) {
+        let kept = self.buckets.len().saturating_sub(pages);
+        self.buckets[kept..].iter().for_each(|bucket| bucket.page.prefetch());
+        for last in (kept..self.buckets.len()).rev() {
+            self.resize(last, mem::take).page.iter().for_each(|(name, _)| take(name));
+            self.bounds.set(last, NEVER);
+            if last > 0 {
+                self.buckets.pop();
+                self.bounds.pop();
+            }
+        }
+        trim(&mut self.buckets);
     }
 }
 
@@ -236,6 +264,14 @@ impl<T> Table<Vec<T>> {
 
     pub fn value_mut(&mut self, place: Place) -> &mut T {
         &mut self.buckets[place.bucket].column[place.entry.position]
+    }
+
+    /// Removes an entry, and leaves the page's bound exact.
+    pub fn take(&mut self, place: Place) -> T {
+        let value = self.extract(place);
+        self.tighten(place.bucket);
+        self.merge_while_sparse();
+        value
     }
 
     pub fn into_buckets(self) -> Vec<Bucket<Vec<T>>> {

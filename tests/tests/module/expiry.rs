@@ -52,6 +52,32 @@ fn the_timer_goes_in_deadline_order_and_is_never_early() {
 }
 
 #[test]
+fn large_hashes_with_scattered_deadlines_lose_exactly_their_due_fields() {
+    let (_server, mut client) = start();
+    let (first, mut random) = (unix_ms() + 100, fastrand::Rng::with_seed(1));
+    // One hash takes more than one turn, and one has every deadline due.
+    let sizes = [("long", 50_000), ("short", 2000), ("all-due", 2000)];
+    let stays = |key: &str, number: usize| key != "all-due" && number.is_multiple_of(10);
+    for (key, fields) in sizes {
+        client.must(format!("HSET {key} lasting 1"));
+        client.pipeline((0..fields).map(|number| {
+            let deadline = if stays(key, number) { FAR } else { first + random.i64(0..500) };
+            args!["HSETEX", key, "PXAT", deadline, "FIELDS", 1, number, 1]
+        }));
+    }
+    sleep_past(first + 500);
+    client.assert_tracks(5200);
+    for (key, fields) in sizes {
+        let mut question = args!["HPEXPIRETIME", key, "FIELDS", fields + 1, "lasting"];
+        question.extend((0..fields).flat_map(|number| args![number]));
+        let expected = (0..fields).map(|number| if stays(key, number) { FAR } else { NO_FIELD });
+        assert!(client.call(&question).ints().into_iter().eq([NO_TTL].into_iter().chain(expected)), "{key}");
+        let left = (0..fields).filter(|&number| stays(key, number)).count() + 1;
+        assert_eq!(client.run(format!("HKEYS {key}")).items().len(), left, "{key}");
+    }
+}
+
+#[test]
 fn an_earlier_deadline_wakes_the_timer_and_a_later_one_outlives_it() {
     let (_server, mut client) = start();
     client.seed("far");

@@ -13,6 +13,8 @@ use crate::support::*;
 pub const RDB_V1: &[u8] = include_bytes!("../../fixtures/module/v1.rdb");
 /// [`RDB_V1`]'s data as the preamble, then what [`AOF_TAIL`] was logged as.
 const AOF_V1: &[u8] = include_bytes!("../../fixtures/module/v1.aof");
+/// The same in version 2, where a write with one deadline is an HSETEX.
+const AOF_V2: &[u8] = include_bytes!("../../fixtures/module/v2.aof");
 const AOF_TAIL: [&str; 10] = [
     "HSET large field:1 2",
     "HDEL large field:2",
@@ -53,9 +55,11 @@ fn the_version_1_rdb_loads() {
 }
 
 #[test]
-fn the_version_1_aof_loads() {
-    let server = start_on(&with_aof(Launch::with_module()), &[("appendonly.aof", AOF_V1)]).unwrap();
-    fixture_state(&AOF_TAIL).assert_held_by(&server);
+fn an_aof_of_each_version_loads() {
+    for aof in [AOF_V1, AOF_V2] {
+        let server = start_on(&with_aof(Launch::with_module()), &[("appendonly.aof", aof)]).unwrap();
+        fixture_state(&AOF_TAIL).assert_held_by(&server);
+    }
 }
 
 #[test]

@@ -36,6 +36,25 @@ fn a_full_sync_replaces_the_deadlines_however_it_loads() {
 }
 
 #[test]
+fn a_write_is_one_command_unless_its_fields_end_up_with_different_deadlines() {
+    only_if!(module_owns_deadlines());
+    let (primary, mut client) = start();
+    let replica = replica_of(&primary);
+    client.must(format!("HSETEX h PXAT {FAR} FIELDS 2 a 1 b 2"));
+    client.must("LAPSE.HSET h field:100000000 c 3 d 4");
+    client.must("LAPSE.HINCRBY h field:100000000 a 1");
+    replica.catch_up_with(&primary);
+    let calls = replica.client().info("commandstats");
+    assert!(calls["cmdstat_hsetex"].starts_with("calls=3,") && !calls.contains_key("cmdstat_hpexpireat"), "{calls:?}");
+
+    client.must("HSET h lasting 1");
+    client.must("LAPSE.HSET h field:100000000 a 5 e 6");
+    client.must("HSETEX h KEEPTTL FIELDS 2 b 7 lasting 8");
+    replica.catch_up_with(&primary);
+    Snapshot::of(&primary).assert_held_by(&replica);
+}
+
+#[test]
 fn a_second_diskless_sync_from_an_empty_primary_leaves_no_deadline() {
     let ((full, mut client), (empty, mut plain)) = (start(), connect(&Launch::plain()));
     populate(&mut client);

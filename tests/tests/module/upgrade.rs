@@ -67,14 +67,18 @@ fn deadlines_that_pass_during_the_upgrade_take_only_their_own_fields() {
             let (mut server, mut client) = connect(&with_aof(Launch::with_module()));
             client.must(format!("HSETEX h PXAT {deadline} FIELDS 3 expired 1 persisted 1 overwritten 1"));
             client.rewrite_aof();
+            client.must(format!("HSETEX tail PXAT {deadline} FIELDS 3 expired 1 persisted 1 overwritten 1"));
             client.transaction(&["HPERSIST h FIELDS 1 persisted", "HSET h overwritten 2"]);
+            client.transaction(&["HPERSIST tail FIELDS 1 persisted", "HSET tail overwritten 2"]);
             server.process.kill();
             server
         });
         server.launch.flavor = flavor;
         server.restart();
-        let deadlines = server.client().run("HPEXPIRETIME h FIELDS 3 expired persisted overwritten");
-        assert_eq!(deadlines.ints(), [NO_FIELD, NO_TTL, NO_TTL], "on {}", flavor.name());
+        for key in ["h", "tail"] {
+            let deadlines = server.client().run(format!("HPEXPIRETIME {key} FIELDS 3 expired persisted overwritten"));
+            assert_eq!(deadlines.ints(), [NO_FIELD, NO_TTL, NO_TTL], "{key} on {}", flavor.name());
+        }
     }
 }
 
