@@ -1,5 +1,6 @@
 //! `lapse sweep`: applies the rules to the data that is already there.
 
+mod backlog;
 mod backup;
 mod deadlines;
 mod lane;

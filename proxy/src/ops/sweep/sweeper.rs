@@ -1,11 +1,13 @@
 //! One pass over one db: finds the keys, and hands each to the code for its action.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Instant;
 
 use anyhow::Result;
 use bytes::Bytes;
 use indicatif::ProgressBar;
 
+use super::backlog::Backlog;
 use super::plan::{Action, Claim, Planner, Task};
 use super::report::Report;
 use super::unlink::Unlinker;
@@ -23,7 +25,8 @@ pub struct Sweeper<'a> {
 
 impl Sweeper<'_> {
     pub async fn run(mut self, mut planner: Planner<'_>, progress: &ProgressBar) -> Result<()> {
-        let (mut scan, mut unlinker) = (Scan::new(Filter::default()), Unlinker::default());
+        let (mut scan, mut doomed, mut unlinker) =
+            (Scan::new(Filter::default()), Backlog::default(), Unlinker::default());
         while let Some(batch) = scan.next(&mut self.store.fleet, self.store.pacer.batch()).await? {
             self.store.pacer.record(batch.took);
             self.report.approximate |= batch.is_repeat;
@@ -38,16 +41,19 @@ impl Sweeper<'_> {
             for ((action, is_observed), tasks) in self.plan(claims).await? {
                 let changes = self.changes(is_observed);
                 match action {
-                    Action::Unlink if changes => unlinker.unlink(&mut self, tasks).await?,
+                    Action::Unlink if changes => doomed.add(tasks, Instant::now()),
                     Action::AddKeyTtl if changes => self.add_key_ttls(&tasks).await?,
                     Action::RemoveKeyTtl if changes => self.remove_key_ttls(&tasks).await?,
                     Action::AddFieldTtls | Action::RemoveFieldTtls => self.visit_fields(action, tasks, changes).await?,
                     _ => tasks.iter().for_each(|task| self.report.add(task, action, 0)),
                 }
             }
+            if !self.store.fleet.topology().is_cluster() || doomed.is_ripe(Instant::now()) {
+                unlinker.unlink(&mut self, doomed.take()).await?;
+            }
             self.store.rest().await;
         }
-        Ok(())
+        unlinker.unlink(&mut self, doomed.take()).await
     }
 
     fn changes(&self, is_observed: bool) -> bool {

@@ -150,7 +150,10 @@ impl Unlinker {
                 }
             }
         }
-        tokio::time::sleep(Duration::from_millis(10) * tries.pow(2)).await;
+        // Even a sleep of nothing lasts until the next millisecond.
+        if tries > 0 {
+            tokio::time::sleep(Duration::from_millis(10) * tries.pow(2)).await;
+        }
         if has_moved {
             sweeper.store.fleet.refresh().await?;
         }
