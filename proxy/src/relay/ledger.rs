@@ -6,12 +6,15 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use bytes::{Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use tokio::sync::oneshot;
 
 use crate::metrics::METRICS;
 use crate::resp::{self, Inbox, MalformedReply, ReplyScanner};
 use crate::session::{Arrival, Subscriptions, Verb};
+
+/// From this many bytes, the rest of a string is worth a read of its own.
+const LARGE_STRING: usize = 64 * 1024;
 
 #[derive(Clone, Copy)]
 pub enum Expect {
@@ -138,6 +141,13 @@ impl Ledger {
     pub fn push_before(&mut self, number: u64) -> Option<Bytes> {
         self.pushes.front().filter(|(after, _)| *after <= number)?;
         self.pushes.pop_front().map(|(_, push)| push)
+    }
+
+    /// Where the rest of a large string is to go, if one is arriving. [`Self::absorb`] has to follow, with no bytes.
+    pub fn room(&mut self) -> Option<impl BufMut + use<'_>> {
+        let length = self.gathered + self.scanner.known_length();
+        let missing = length.saturating_sub(self.received.len());
+        (missing >= LARGE_STRING && length <= self.limit && !self.is_opaque).then(|| self.received.room(missing))
     }
 
     pub fn absorb(&mut self, bytes: &[u8]) -> Result<(), LedgerError> {
@@ -269,6 +279,20 @@ mod tests {
         feed(&mut ledger, format!("*2\r\n$50\r\n{}\r\n:1\r\n+next\r\n:7\r\n", "-".repeat(50)).as_bytes());
         assert!(greedy.try_recv().unwrap().is_last);
         assert_eq!(modest.try_recv().unwrap().bytes, ":7\r\n");
+    }
+
+    #[test]
+    fn the_rest_of_a_large_string_has_room_of_its_own_within_the_limit() {
+        let rest = [&[b'x'; 99_998][..], b"\r\n"].concat();
+        let mut ledger = Ledger::new(false, 200_000);
+        let [(_, mut first), _second] = [2, 1].map(|count| ledger.issue(Expect::Replies(count)));
+        feed(&mut ledger, b":1\r\n$100000\r\nxx");
+        assert_eq!(ledger.room().unwrap().remaining_mut(), rest.len());
+        ledger.room().unwrap().put_slice(&rest);
+        ledger.absorb(&[]).unwrap();
+        assert_eq!(first.try_recv().unwrap().bytes, [b":1\r\n$100000\r\nxx", &rest[..]].concat());
+        feed(&mut ledger, b"$300000\r\nxx");
+        assert!(ledger.room().is_none());
     }
 
     #[test]

@@ -13,7 +13,7 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use tokio::io::AsyncWrite;
+use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, yield_now};
 
@@ -261,8 +261,13 @@ impl State {
     fn poll_pump(&mut self, stream: &mut Stream, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.write_batch(stream, cx);
         loop {
-            let absorbed =
-                ready!(wire::poll_read(stream, cx, |bytes| (!bytes.is_empty()).then(|| self.ledger.absorb(bytes))))?;
+            let in_place = self.ledger.room().map(|mut room| pin!(stream.read_buf(&mut room)).poll(cx));
+            let absorbed = match in_place {
+                Some(read) => (ready!(read)? > 0).then(|| self.ledger.absorb(&[])),
+                None => {
+                    ready!(wire::poll_read(stream, cx, |bytes| (!bytes.is_empty()).then(|| self.ledger.absorb(bytes))))?
+                }
+            };
             let Some(absorbed) = absorbed else { return Poll::Ready(Ok(())) };
             absorbed.map_err(io::Error::other)?;
             self.stirred = true;

@@ -63,6 +63,7 @@ impl Relay {
         admit(&watcher, &config.rules)?;
         let listener =
             Listener::bind(&settings.listen).await.with_context(|| format!("cannot listen on {}", settings.listen))?;
+        memory::keep_for_reuse();
         tokio::spawn(every(TRIM_INTERVAL, memory::trim));
         // A worker with a timer of its own would have the kernel set and cancel one for each wait.
         let (clock, ticks) = watch::channel(());

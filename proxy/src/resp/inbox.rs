@@ -3,7 +3,7 @@
 use std::mem;
 use std::ops::Deref;
 
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
 
 /// Holds no memory while empty, and little once most of a burst has been taken.
 #[derive(Default)]
@@ -18,6 +18,13 @@ impl Inbox {
     pub fn extend(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
         self.peak = self.peak.max(self.bytes.len());
+    }
+
+    /// Room for this many more bytes, which a read can fill with no copy.
+    pub fn room(&mut self, length: usize) -> impl BufMut + use<'_> {
+        self.bytes.reserve(length);
+        self.peak = self.peak.max(self.bytes.len() + length);
+        (&mut self.bytes).limit(length)
     }
 
     /// Removes bytes from the front, without copying them.

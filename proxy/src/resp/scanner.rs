@@ -36,6 +36,11 @@ impl ReplyScanner {
         Ok(whole.then_some(position))
     }
 
+    /// The least length that the unfinished frame can have.
+    pub fn known_length(&self) -> usize {
+        self.scanned
+    }
+
     /// How many of the `buffered` bytes of an unfinished frame the caller may drop; later calls start after them.
     pub fn discard(&mut self, buffered: usize) -> usize {
         // One byte stays, so that the frame still counts as begun.
