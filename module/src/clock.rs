@@ -20,6 +20,10 @@ impl Clock {
         self.frozen.get().unwrap_or_else(|| ctx.wall_clock())
     }
 
+    pub fn is_frozen(&self) -> bool {
+        self.frozen.get().is_some()
+    }
+
     /// Stops the time, unless it already stands still.
     pub fn freeze(&self, ctx: &Ctx) -> Millis {
         let now = self.read(ctx);
@@ -29,7 +33,7 @@ impl Clock {
 
     /// Lets the time go on if the script or transaction is over.
     pub fn next_command(&self, ctx: &Ctx) {
-        if self.frozen.get().is_some() && !ctx.flags().in_script_or_transaction() {
+        if self.is_frozen() && !ctx.flags().in_script_or_transaction() {
             self.frozen.set(None);
         }
     }

@@ -49,6 +49,15 @@ pub struct Timer {
 }
 
 impl Timer {
+    pub fn note_command(&self) {
+        self.pace.note_command();
+    }
+
+    /// Whether there may be a `maxmemory`.
+    pub fn watches_memory(&self) -> bool {
+        !self.unlimited_memory.get()
+    }
+
     pub fn config_changing(&self) {
         self.unlimited_memory.set(false);
     }
@@ -125,16 +134,8 @@ fn schedule(scope: &Scope) {
     lapse.timer.wake_at(ctx, now, at);
 }
 
-pub fn before_command(lapse: &Lapse, ctx: &Ctx) {
-    lapse.timer.pace.note_command();
-    if !lapse.timer.unlimited_memory.get() {
-        make_room(lapse, ctx);
-    }
-}
-
 /// Deletes due fields, before the command that is in the filter evicts live keys or is refused for their sake.
-#[inline(never)]
-fn make_room(lapse: &Lapse, ctx: &Ctx) {
+pub fn make_room(lapse: &Lapse, ctx: &Ctx) {
     let needed = || passive::now_if_any_due(lapse, ctx).is_some() && ctx.memory_ratio() >= FULL;
     // Twice, since the server allocates for the first internal command that it runs, after that has ended.
     for _ in (0..2).take_while(|_| needed() && lapse.scope(ctx).expires_actively()) {

@@ -14,6 +14,10 @@ pub struct Positions {
 }
 
 impl Positions {
+    pub fn is_first_only(self) -> bool {
+        (self.first, self.limit) == (1, 1)
+    }
+
     pub fn of(self, command: &Pending) -> impl Iterator<Item = &[u8]> + Clone {
         let mut position = self.first;
         let next = move || {
@@ -126,17 +130,30 @@ static SLOTS: [Option<(&str, &Kind)>; 256] = {
     slots
 };
 
-const fn slot(name: &[u8]) -> usize {
-    const MULTIPLIER: u32 = 0xB596_41D3;
+/// The first three and the last in lower case, which is all of a short name. No other byte passes for a letter.
+const fn letters(name: &[u8]) -> u32 {
     const LOWER_CASE: u32 = 0x2020_2020;
     let ([first, second, third, ..], [.., last]) = (name, name) else { return 0 };
-    let letters = u32::from_le_bytes([*first, *second, *third, *last]) | LOWER_CASE;
-    (letters.wrapping_add(name.len() as u32).wrapping_mul(MULTIPLIER) >> 24) as usize
+    u32::from_le_bytes([*first, *second, *third, *last]) | LOWER_CASE
 }
 
+const fn slot(name: &[u8]) -> usize {
+    const MULTIPLIER: u32 = 0xB596_41D3;
+    (letters(name).wrapping_add(name.len() as u32).wrapping_mul(MULTIPLIER) >> 24) as usize
+}
+
+#[inline(always)]
 pub fn classify(name: &[u8]) -> Option<&'static Kind> {
     let (known, kind) = SLOTS[slot(name)]?;
-    (name.len() == known.len() && known.bytes().zip(name).all(|(a, b)| a == b.to_ascii_lowercase())).then_some(kind)
+    let known = known.as_bytes();
+    let matches =
+        name.len() == known.len() && letters(name) == letters(known) && (name.len() <= 4 || is_same(name, known));
+    matches.then_some(kind)
+}
+
+#[inline(never)]
+fn is_same(name: &[u8], known: &[u8]) -> bool {
+    name.eq_ignore_ascii_case(known)
 }
 
 #[cfg(test)]

@@ -24,17 +24,47 @@ use crate::{lifecycle, migrate, replicas, startup};
 /// The first version that does not filter a command again after a pause has held it back.
 const FILTERS_ONCE: u32 = 0x07_02_00;
 
+/// Most commands are none of the module's business, and each nanosecond spent on finding that out is a quarter of a
+/// percent of a GET. So whatever is rare stands in a function of its own.
+#[inline(always)]
 pub fn inspect(lapse: &Lapse, ctx: &Ctx, command: &mut Pending) {
+    lapse.timer.note_command();
+    if lapse.clock.is_frozen() || lapse.chores.any() || lapse.timer.watches_memory() {
+        catch_up(lapse, ctx);
+    }
+    match command.arg(0).and_then(|name| classify(name.bytes())) {
+        Some(kind) if is_bystander(lapse, command, kind) => {}
+        Some(kind) => handle(lapse, ctx, command, kind),
+        None if lapse.renamed_commands.get() => maybe_renamed(lapse, ctx, command),
+        None => {}
+    }
+}
+
+#[inline(never)]
+fn catch_up(lapse: &Lapse, ctx: &Ctx) {
     lapse.clock.next_command(ctx);
     if lapse.chores.any() {
         chores::run_from_filter(lapse, ctx);
     }
-    expiry::before_command(lapse, ctx);
-    if let Some(kind) = command.arg(0).and_then(|name| classify(name.bytes())) {
-        handle(lapse, ctx, command, kind);
-    } else if lapse.renamed_commands.get() {
-        maybe_renamed(lapse, ctx, command);
+    if lapse.timer.watches_memory() {
+        expiry::make_room(lapse, ctx);
     }
+}
+
+/// True only if [`handle`] would do nothing: the command is about to run, on one key, which has no deadlines.
+#[inline(always)]
+fn is_bystander(lapse: &Lapse, command: &Pending, kind: &Kind) -> bool {
+    let is_plain = match kind {
+        Kind::Overwrite(keys) => keys.is_first_only(),
+        Kind::Hash(usage) => {
+            lapse.version < FILTERS_ONCE && (usage.effect != Effect::RecordedWrite || lapse.records.borrow().is_empty())
+        }
+        _ => false,
+    };
+    let index = lapse.index.borrow();
+    is_plain
+        && !lapse.waiting.borrow().any()
+        && (index.is_empty() || command.arg(1).is_some_and(|key| !index.may_hold(key.bytes())))
 }
 
 /// A renamed command's event must be seen, and must not find an earlier command's record at the same address.

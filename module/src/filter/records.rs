@@ -55,6 +55,10 @@ impl Generation {
 }
 
 impl Records {
+    pub fn is_empty(&self) -> bool {
+        self.newest_address.is_none() && self.young.records.is_empty() && self.old.records.is_empty()
+    }
+
     pub fn put<'a>(&mut self, address: usize, key: &[u8], names: impl Iterator<Item = &'a [u8]>) {
         if let Some(waiting) = self.newest_address.replace(address).filter(|&waiting| waiting != address) {
             self.shelve(waiting);

@@ -97,7 +97,11 @@ impl Fields {
             Layout::Few(page) => (Some(page), &[][..]),
             Layout::Many(many) => (None, many.table.buckets()),
         };
-        page.into_iter().chain(buckets.iter().map(|bucket| &bucket.page)).flat_map(Page::iter)
+        let fetching_ahead = buckets.iter().enumerate().map(|(number, bucket)| {
+            buckets.get(number + 2).inspect(|later| later.page.prefetch());
+            &bucket.page
+        });
+        page.into_iter().chain(fetching_ahead).flat_map(Page::iter)
     }
 
     pub fn get<'a>(&self, field: impl Into<Name<'a>>) -> Option<Millis> {
