@@ -15,23 +15,33 @@ struct Node {
 }
 
 /// An implicit tree in which page `i` is node `i`. Unlike a heap it never moves a page, and growing is a push.
-#[derive(Clone, Default)]
-pub struct Bounds(Vec<Node>);
+#[derive(Clone)]
+pub struct Bounds {
+    nodes: Vec<Node>,
+    /// The root's, which every write asks for: here it costs no cache miss.
+    earliest: Millis,
+}
+
+impl Default for Bounds {
+    fn default() -> Self {
+        Self { nodes: Vec::new(), earliest: NEVER }
+    }
+}
 
 impl Bounds {
     pub fn allocated(&self) -> usize {
-        self.0.capacity() * size_of::<Node>()
+        self.nodes.capacity() * size_of::<Node>()
     }
 
     pub fn earliest(&self) -> Millis {
-        self.0.first().map_or(NEVER, |root| root.subtree)
+        self.earliest
     }
 
     /// The page with the earliest time, if that is before `now`. Of equals it takes a deep one, so that a table
     /// tends to empty from the end, where it shrinks.
     pub fn first_before(&self, now: Millis) -> Option<usize> {
         let earliest = self.earliest();
-        let deeper = |&page: &usize| self.children(page).rev().find(|&child| self.0[child].subtree == earliest);
+        let deeper = |&page: &usize| self.children(page).rev().find(|&child| self.nodes[child].subtree == earliest);
         iter::successors((earliest < now).then_some(0), deeper).last()
     }
 
@@ -40,43 +50,45 @@ impl Bounds {
         let mut pages = Vec::from_iter((self.earliest() < now).then_some(0));
         let mut visited = 0;
         while let Some(&page) = pages.get(visited) {
-            pages.extend(self.children(page).filter(|&child| self.0[child].subtree < now));
+            pages.extend(self.children(page).filter(|&child| self.nodes[child].subtree < now));
             visited += 1;
         }
-        pages.retain(|&page| self.0[page].own < now);
+        pages.retain(|&page| self.nodes[page].own < now);
         pages
     }
 
     pub fn lower(&mut self, page: usize, time: Millis) {
-        if time < self.0[page].own {
+        if time < self.nodes[page].own {
             self.set(page, time);
         }
     }
 
     pub fn set(&mut self, page: usize, time: Millis) {
-        self.0[page].own = time;
+        self.nodes[page].own = time;
         for node in iter::successors(Some(page), |node| Some(node.checked_sub(1)? / FANOUT)) {
-            let subtree = self.0[self.children(node)].iter().fold(self.0[node].own, |min, n| min.min(n.subtree));
-            if subtree == self.0[node].subtree {
-                break;
+            let subtree =
+                self.nodes[self.children(node)].iter().fold(self.nodes[node].own, |min, n| min.min(n.subtree));
+            if subtree == self.nodes[node].subtree {
+                return;
             }
-            self.0[node].subtree = subtree;
+            self.nodes[node].subtree = subtree;
         }
+        self.earliest = self.nodes[0].subtree;
     }
 
     pub fn push(&mut self, time: Millis) {
-        push_frugally(&mut self.0, Node { own: NEVER, subtree: NEVER });
-        self.set(self.0.len() - 1, time);
+        push_frugally(&mut self.nodes, Node { own: NEVER, subtree: NEVER });
+        self.set(self.nodes.len() - 1, time);
     }
 
     pub fn pop(&mut self) {
-        self.set(self.0.len() - 1, NEVER);
-        self.0.pop();
-        trim(&mut self.0);
+        self.set(self.nodes.len() - 1, NEVER);
+        self.nodes.pop();
+        trim(&mut self.nodes);
     }
 
     fn children(&self, page: usize) -> Range<usize> {
         let first = page * FANOUT + 1;
-        first.min(self.0.len())..(first + FANOUT).min(self.0.len())
+        first.min(self.nodes.len())..(first + FANOUT).min(self.nodes.len())
     }
 }
