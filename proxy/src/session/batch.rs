@@ -53,6 +53,35 @@ pub fn independent<'a>(requests: impl Iterator<Item = Request<'a>>) -> impl Iter
     })
 }
 
+/// Requests that have run ahead of an earlier one, which the server turned away.
+#[derive(Default)]
+pub struct Later<'a> {
+    any: bool,
+    /// Any of their words may be a key.
+    words: HashSet<&'a [u8]>,
+    has_unnamed_keys: bool,
+}
+
+impl<'a> Later<'a> {
+    pub fn note(&mut self, request: &Request<'a>) {
+        const SEARCHES: [&str; 5] = ["sort", "sort_ro", "scan", "randomkey", "dbsize"];
+        self.any = true;
+        self.words.extend(request.arguments());
+        self.has_unnamed_keys |= Kind::of(request) == Kind::Script || SEARCHES.iter().any(|name| request.is(name));
+    }
+
+    /// True only if it makes no difference that `request` runs after them.
+    pub fn commutes_with(&self, request: &Request<'_>) -> bool {
+        match Kind::of(request) {
+            Kind::Multi | Kind::Exec => true,
+            Kind::HashWrite(_) | Kind::Expire => {
+                !self.has_unnamed_keys && request.argument(0).is_some_and(|key| !self.words.contains(key))
+            }
+            _ => !self.any,
+        }
+    }
+}
+
 /// What some commands may have done to hashes, apart from the writes that rules cover.
 #[derive(Default)]
 pub struct Footprint<'a> {

@@ -225,20 +225,31 @@ fn a_revoked_rewrite_falls_back_to_the_plain_write() {
 }
 
 #[test]
-fn a_refused_transaction_in_a_pipeline_is_repeated_unless_it_has_been_overtaken() {
+fn a_refused_write_in_a_pipeline_is_repeated_only_where_its_order_cannot_show() {
     let rig = Rig::with_module(KEY_RULE);
-    for (user, next) in ["other", "k"].into_iter().enumerate() {
+    // The write, what follows it, and whether that could tell if the write ran second.
+    let cases = [
+        ("MULTI; HSET ad:1 a 1; EXPIRE ad:1 60; EXEC", "SET other 60", false),
+        ("MULTI; HSET ad:1 a 1; EXPIRE ad:1 60; EXEC", "HLEN ad:1", true),
+        ("MULTI; HSET ad:1 a 1; SORT ids BY nosort GET s:*; EXEC", "SET s:1 new", true),
+        ("HSET ad:1 a 1", "SORT ids BY nosort GET ad:*->a", true),
+    ];
+    for (user, (write, next, could_tell)) in cases.into_iter().enumerate() {
         let (mut client, mut admin) = (rig.client(), rig.direct());
-        admin.must(format!("ACL SETUSER {user} on >secret ~* +@all"));
+        admin.must(format!("ACL SETUSER {user} on >secret allkeys +@all"));
         client.batch(&format!("AUTH {user} secret; HSET ad:2 a 1"));
-        admin.batch(&format!("ACL SETUSER {user} -lapse.hset; FLUSHALL"));
-        let replies =
-            client.batch(&format!("ECHO a; MULTI; HSET ad:1 a 1; SET k first; EXEC; SET {next} last; ECHO z"));
-        assert_eq!([0, 5, 6].map(|index| replies[index].clone()), ["a", "OK", "z"]);
-        let has_run = !replies[4].is_error();
-        assert!(has_run || next == "k", "{replies:?}");
-        assert_eq!(admin.run("EXISTS ad:1"), i64::from(has_run));
-        assert_eq!(admin.run(format!("GET {next}")), "last");
+        admin.batch(&format!("ACL SETUSER {user} -lapse.hset; FLUSHALL; RPUSH ids 1"));
+        let pipeline = format!("ECHO a; {write}; {next}; ECHO z");
+        let replies = client.batch(&pipeline);
+        let has_run = admin.run("EXISTS ad:1") == 1;
+        assert_eq!(replies.iter().any(Reply::is_error), !has_run, "{pipeline}: {replies:?}");
+        assert!(has_run || could_tell, "{pipeline}: {replies:?}");
+        assert_eq!([replies[0].clone(), replies[replies.len() - 1].clone()], ["a", "z"]);
+        // On a slow machine the proxy has learned of the change by now, and then the write runs in its place.
+        if has_run {
+            admin.batch("FLUSHALL; RPUSH ids 1");
+            assert_eq!(replies, admin.batch(&pipeline), "{pipeline}");
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Carries out shareable requests and whole transactions one step at a time, and repairs what the server turned away.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -161,21 +161,17 @@ impl Client {
     }
 }
 
-/// The units with a hash write that were refused, and that no later request on the same key has overtaken.
+/// The units with a hash write that were refused, and that can still run without overtaking what ran after them.
 fn refused_writes(units: &[Unit], answers: &[Answer]) -> BTreeSet<usize> {
-    let mut refused = BTreeSet::new();
+    let (mut refused, mut later) = (BTreeSet::new(), batch::Later::default());
     if answers.iter().any(|answer| answer.has_error) {
-        let mut overtaken = HashSet::new();
         for (index, (unit, answer)) in units.iter().zip(answers).enumerate().rev() {
-            let requests = Request::all(&unit.bytes);
-            let is_write = |request: &Request<'_>| matches!(Kind::of(request), Kind::HashWrite(_));
-            // Any word of a transaction's other requests may be a key.
-            let mut keys = requests
-                .clone()
-                .flat_map(|request| request.arguments().take(if is_write(&request) { 1 } else { usize::MAX }));
+            let mut requests = Request::all(&unit.bytes);
             if !rejections(answer).any(is_refusal) {
-                overtaken.extend(requests.flat_map(|request| request.arguments()));
-            } else if requests.clone().any(|request| is_write(&request)) && keys.all(|key| !overtaken.contains(key)) {
+                requests.for_each(|request| later.note(&request));
+            } else if requests.clone().any(|request| matches!(Kind::of(&request), Kind::HashWrite(_)))
+                && requests.all(|request| later.commutes_with(&request))
+            {
                 refused.insert(index);
             }
         }
