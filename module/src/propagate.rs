@@ -23,17 +23,21 @@ pub const BATCH: usize = 512;
 /// An HPERSIST of this field announces that the next COPY has its key as the source, which no event tells.
 pub const COPY_HINT: &[u8] = b"\0lapse: source of the next copy";
 
-pub struct Stream<'a>(&'a Ctx);
+pub struct Stream<'a> {
+    ctx: &'a Ctx,
+    /// No follower can be a Redis 7.4 without the module, which would drop an HSETEX and its values. One that follows
+    /// through a 7.4 with the module is not kept out, since that writes no record.
+    knows_hsetex: bool,
+}
 
 impl<'a> Scope<'a> {
     /// None if there is neither an AOF nor a replica to tell. Building the commands would cost a quarter of a write.
     pub fn stream(&self) -> Option<Stream<'a>> {
-        let listening = if self.flags.leads() {
-            self.flags.append_only() || self.lapse.native || self.lapse.replicas.may_exist(self.ctx)
-        } else {
-            self.flags.append_only() && !self.flags.loading()
-        };
-        listening.then_some(Stream(self.ctx))
+        let Self { lapse, ctx, flags, .. } = *self;
+        let has_replicas = flags.leads() && (lapse.native || lapse.replicas.may_exist(ctx));
+        let has_aof = flags.append_only() && !flags.loading();
+        (has_replicas || has_aof)
+            .then(|| Stream { ctx, knows_hsetex: !has_replicas || lapse.settings.get().replicas_have_module })
     }
 
     /// Reports a change that the running command made.
@@ -50,11 +54,13 @@ impl<'a> Scope<'a> {
 impl Stream<'_> {
     /// Fields and values, and the deadlines of those that have or had one.
     pub fn write(&self, key: &Str, pairs: &[&Str], deadlines: &[(&Str, Option<Millis>)]) {
-        let ctx = self.0;
+        let ctx = self.ctx;
         match deadlines {
             // Two commands would also need a transaction, and cost the server twice as much to send.
             [(_, Some(deadline)), others @ ..]
-                if 2 * deadlines.len() == pairs.len() && others.iter().all(|&(_, other)| other == Some(*deadline)) =>
+                if self.knows_hsetex
+                    && 2 * deadlines.len() == pairs.len()
+                    && others.iter().all(|&(_, other)| other == Some(*deadline)) =>
             {
                 let (unit, deadline) = (ctx.string("PXAT"), ctx.number(*deadline as i64));
                 let (keyword, count) = (ctx.string("FIELDS"), ctx.number(deadlines.len() as i64));
@@ -69,7 +75,7 @@ impl Stream<'_> {
     }
 
     pub fn deadlines(&self, key: &Str, deadlines: &[(&Str, Option<Millis>)]) {
-        spell_deadlines(self.0, key, deadlines, |command, args| self.0.replicate(command, args));
+        spell_deadlines(self.ctx, key, deadlines, |command, args| self.ctx.replicate(command, args));
     }
 
     pub fn same_deadline(&self, key: &Str, fields: &[&Str], deadline: Option<Millis>) {
@@ -89,19 +95,19 @@ impl Stream<'_> {
     }
 
     pub fn deletion(&self, key: &Str, fields: &[&Str]) {
-        self.0.replicate(c"HDEL", &keyed(key, fields));
+        self.ctx.replicate(c"HDEL", &keyed(key, fields));
     }
 
     pub fn unlink(&self, key: &Str) {
-        self.0.replicate(c"UNLINK", &[key]);
+        self.ctx.replicate(c"UNLINK", &[key]);
     }
 
     pub fn key_deadline(&self, key: &Str, deadline: Millis) {
-        self.0.replicate(c"PEXPIREAT", &[key, &self.0.number(deadline as i64)]);
+        self.ctx.replicate(c"PEXPIREAT", &[key, &self.ctx.number(deadline as i64)]);
     }
 
     pub fn copy_source(&self, key: &Str) {
-        self.no_deadlines(key, &[&self.0.string(COPY_HINT)]);
+        self.no_deadlines(key, &[&self.ctx.string(COPY_HINT)]);
     }
 }
 

@@ -1,8 +1,8 @@
 //! Whether there are replicas, and keeping away those that lack the module.
 //!
-//! Such a replica would refuse what carries a value and its deadline, and lose the value. It cannot get
-//! through a full sync, since every dump has the module's record. So the module only has to distrust replicas that
-//! joined before it did: while they are attached it does not load, and it makes them sync in full when they return.
+//! Such a replica would refuse what carries a value and its deadline, and lose the value. It cannot get through a full
+//! sync from here, since every dump has the module's record. So the module only has to distrust replicas that joined
+//! before it did: while they are attached it does not load, and it makes them sync in full when they return.
 
 use std::cell::Cell;
 

@@ -107,7 +107,7 @@ impl<'a> Indexed<'a> {
         created
     }
 
-    /// Expires a batch of due fields, the earliest first. With `may_unlink`, a hash of nothing else goes whole.
+    /// Expires a batch of due fields. With `may_unlink`, a hash of nothing else goes whole.
     /// Returns whether more may be due.
     pub fn expire_batch(&mut self, may_unlink: bool) -> bool {
         let Scope { lapse, ctx, now, .. } = *self.scope;

@@ -1,8 +1,10 @@
 //! Any number of names with deadlines, spread over [`Page`]s by linear hashing.
 //!
-//! The table grows by splitting one page and shrinks by merging two, so it never rehashes as a whole. Each page has a
-//! *bound*: a time that none of its deadlines precedes. Extending a deadline, the commonest write, or removing one
-//! leaves the bound alone; whoever later finds nothing due there tightens it.
+//! The table grows by splitting one page and shrinks by merging two or dropping the last, so it never rehashes as a
+//! whole.
+//!
+//! Each page has a *bound*: a time that none of its deadlines precedes. Extending a deadline, the commonest write, or
+//! removing one leaves the bound alone; whoever later finds nothing due there tightens it.
 
 use std::cmp::Ordering;
 use std::{mem, slice};

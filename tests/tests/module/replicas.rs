@@ -36,9 +36,9 @@ fn a_full_sync_replaces_the_deadlines_however_it_loads() {
 }
 
 #[test]
-fn a_write_is_one_command_unless_its_fields_end_up_with_different_deadlines() {
+fn where_replicas_have_the_module_a_write_with_one_deadline_is_one_command() {
     only_if!(module_owns_deadlines());
-    let (primary, mut client) = start();
+    let (primary, mut client) = connect(&Launch::plain().module("replicas-have-module yes"));
     let replica = replica_of(&primary);
     client.must(format!("HSETEX h PXAT {FAR} FIELDS 2 a 1 b 2"));
     client.must("LAPSE.HSET h field:100000000 c 3 d 4");

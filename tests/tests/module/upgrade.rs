@@ -104,6 +104,32 @@ fn by_a_full_sync_and_a_promotion() {
 }
 
 #[test]
+fn by_a_replica_that_has_a_replica_of_its_own_without_the_module() {
+    for flavor in destinations() {
+        let (primary, mut client) = connect(&with_aof(Launch::with_module()));
+        let (heir, spare) = (Launch::of(flavor).module("").start(), Launch::of(flavor).start());
+        heir.follow(&primary);
+        spare.follow(&heir);
+        populate(&mut client);
+        heir.catch_up_with(&primary);
+        spare.catch_up_with(&heir);
+        Snapshot::of(&primary).assert_held_by(&spare);
+    }
+}
+
+#[test]
+fn by_a_replica_that_is_sent_hsetex() {
+    for flavor in destinations() {
+        let (primary, mut client) = connect(&Launch::plain().module("replicas-have-module yes"));
+        let replica = Launch::of(flavor).module("").start();
+        replica.follow(&primary);
+        populate(&mut client);
+        replica.catch_up_with(&primary);
+        Snapshot::of(&primary).assert_held_by(&replica);
+    }
+}
+
+#[test]
 fn by_restarting_a_cluster_node() {
     let upgrade = |flavor| {
         let mut cluster = Cluster::start(&with_aof(Launch::with_module()), 1, false);
