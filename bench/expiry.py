@@ -22,15 +22,16 @@ class DueTogether:
     """A shape's writes, encoded once, with deadlines that are chosen later."""
 
     shape: Shape
-    encoded: bytes
+    passes: tuple[bytes, ...]
 
     @classmethod
     def of(cls, shape: Shape) -> "DueTogether":
         dice, spread = random.Random(2), SPREAD_MS if shape.random_deadlines else 1
-        return cls(shape, shape.writes(STAND_IN * SPREAD_MS + dice.randrange(spread) for _ in itertools.count()))
+        deadlines = (STAND_IN * SPREAD_MS + dice.randrange(spread) for _ in itertools.count())
+        return cls(shape, tuple(shape.writes(deadlines, nth) for nth in range(shape.passes)))
 
-    def due_at(self, deadline: int) -> bytes:
-        return self.encoded.replace(b"$13\r\n%d" % STAND_IN, b"$13\r\n%d" % (deadline // SPREAD_MS))
+    def due_at(self, deadline: int, nth: int = 0) -> bytes:
+        return self.passes[nth].replace(b"$13\r\n%d" % STAND_IN, b"$13\r\n%d" % (deadline // SPREAD_MS))
 
 
 def deadline_in(seconds: float) -> int:

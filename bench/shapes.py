@@ -19,7 +19,7 @@ class Shape:
     name_length: int = 12
     random_deadlines: bool = False
     passes: int = 1
-    """How often each field is written."""
+    """How often each field is written, each time in another order."""
 
     @property
     def hashes(self) -> int:
@@ -34,13 +34,20 @@ class Shape:
     def plain_writes(self) -> bytes:
         return b"".join(HSET % (len(key), key, len(name), name) for key, name in self.entries())
 
-    def writes(self, deadlines: Iterator[int]) -> bytes:
-        return b"".join(hsetex(key, name, next(deadlines)) for key, name in self.entries())
+    def writes_without_deadline(self) -> bytes:
+        return b"".join(KEEPTTL % (len(key), key, len(name), name) for key, name in self.entries())
+
+    def writes(self, deadlines: Iterator[int], nth: int = 0) -> bytes:
+        entries = list(self.entries())
+        if nth > 0:
+            random.Random(nth).shuffle(entries)
+        return b"".join(hsetex(key, name, next(deadlines)) for key, name in entries)
 
 
 # Formatting a million commands word by word would take longer than running them.
 LAST_WORDS = b"$%%d\r\n%%b\r\n$%d\r\n%b\r\n" % (len(VALUE), VALUE)
 HSET = b"*4\r\n$4\r\nHSET\r\n$%d\r\n%b\r\n" + LAST_WORDS
+KEEPTTL = b"*7\r\n$6\r\nHSETEX\r\n$%d\r\n%b\r\n$7\r\nKEEPTTL\r\n$6\r\nFIELDS\r\n$1\r\n1\r\n" + LAST_WORDS
 HSETEX = b"*8\r\n$6\r\nHSETEX\r\n$%d\r\n%b\r\n$4\r\nPXAT\r\n$13\r\n%d\r\n$6\r\nFIELDS\r\n$1\r\n1\r\n" + LAST_WORDS
 
 

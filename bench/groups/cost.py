@@ -23,9 +23,9 @@ def deadlines(shape: Shape) -> Iterator[int]:
     return (start + (dice.randrange(30 * DAY_MS) if shape.random_deadlines else n) for n in itertools.count())
 
 
-def measure(shape: Shape, passes: Sequence[bytes], side: Server) -> Figures:
+def measure(shape: Shape, passes: Sequence[bytes], side: Server, settings: Sequence[str] = ()) -> Figures:
     """Memory at the end, and the CPU time of the last pass."""
-    with side.start() as server, server.connect() as connection:
+    with side.start(*settings) as server, server.connect() as connection:
         empty = connection.used_memory()
         spent = [pour(server, writes) for writes in passes]
         time.sleep(0.2)
@@ -39,9 +39,21 @@ def ttl_bytes_target(shape: Shape) -> int | None:
 def growth_under_overwrites(plan: Plan) -> Row:
     shape = replace(shapes.standard(plan), fields=plan.size(100_000))
     times = deadlines(shape)
-    passes = [shape.writes(times) for _ in range(OVERWRITES)]
+    passes = [shape.writes(times, nth) for nth in range(OVERWRITES)]
     early, late = (measure(shape, passes[:count], LAPSE)["bytes"] for count in (OVERWRITES // 4, OVERWRITES))
     return Row(f"all bytes per field, after {OVERWRITES} writes to each", late, "B", Peer("after 5", early), 1.02)
+
+
+def write_variants(plan: Plan) -> Iterator[Row]:
+    shape = shapes.standard(plan)
+    writes = shape.writes(deadlines(shape))
+    logged = plan.medians((LAPSE, REDIS_8), partial(measure, shape, [writes], settings=["appendonly yes"]))
+    yield Row(f"{shape.title}, with an AOF", logged[LAPSE]["cpu"], "µs", Peer(REDIS_8.name, logged[REDIS_8]["cpu"]))
+
+    data = {LAPSE: shape.writes_without_deadline(), REDIS_8: writes}
+    floor = plan.medians(data, lambda side: measure(shape, [data[side]], side))
+    beside = Peer(f"{REDIS_8.name}, with a TTL", floor[REDIS_8]["cpu"])
+    yield Row(f"{shape.title}, setting no TTL: the floor", floor[LAPSE]["cpu"], "µs", beside)
 
 
 def run(plan: Plan) -> Iterator[Table]:
@@ -49,7 +61,7 @@ def run(plan: Plan) -> Iterator[Table]:
     memory, cpu = [], []
     for shape in (standard, *shapes.others(plan)):
         times = deadlines(shape)
-        passes = [shape.writes(times) for _ in range(shape.passes)]
+        passes = [shape.writes(times, nth) for nth in range(shape.passes)]
         peers = (REDIS_8, VALKEY) if shape == standard else (REDIS_8,)
         results = plan.medians((LAPSE, *peers), partial(measure, shape, passes))
         plain = measure(shape, [shape.plain_writes()], REDIS_7)["bytes"]
@@ -71,4 +83,5 @@ def run(plan: Plan) -> Iterator[Table]:
         "Names have 12 bytes unless stated, and values 16.",
         [*memory, growth_under_overwrites(plan)],
     )
+    cpu += write_variants(plan)
     yield Table("Server CPU per HSETEX", "One field to a command, through `redis-cli --pipe`.", cpu)

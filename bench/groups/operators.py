@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
 
 from ..load import VALUE, frames, pour, timing
 from ..plan import Figures, Plan, percentile, require
 from ..report import Peer, Row, Table
 from ..resp import Connection
-from ..services import ARTIFACTS, LAPSE, Service, execute, lapse_proxy, rule
+from ..services import ARTIFACTS, LAPSE, Service, cluster, execute, lapse_proxy, rule
 from ..shapes import Shape
 
 DAYS, MANY_ADS = 9, 1000
@@ -29,9 +30,9 @@ def seconds_of(*command: str) -> float:
     return spent.seconds
 
 
-def lapse(server: Service, *arguments: str) -> float:
+def lapse(server: Service, *arguments: str, settings: str = SETTINGS) -> float:
     config = server.folder / "lapse.toml"
-    config.write_text(f'upstream = "{server.url}"\n{SETTINGS}')
+    config.write_text(f'upstream = "{server.url}"\n{settings}')
     return seconds_of(str(ARTIFACTS / "lapse"), *arguments, "--config", str(config))
 
 
@@ -89,6 +90,25 @@ def measure_huge_hash(data: bytes, _: None) -> Figures:
         return sweep_and_undo(server, connection)
 
 
+def measure_unlinking(data: bytes, shards: int) -> Figures:
+    with ExitStack() as stack:
+        nodes = stack.enter_context(cluster(LAPSE, shards)) if shards > 1 else [stack.enter_context(LAPSE.start())]
+        with lapse_proxy(nodes[0].url, "") as proxy, proxy.connect() as connection:
+            pour(proxy, data)
+            arguments = ("sweep", "--apply", "--undo-file", str(nodes[0].folder / "sweep.undo"))
+            seconds = lapse(nodes[0], *arguments, settings=rule("ad:<ad>:<date>", "keep"))
+            require(connection.call("DBSIZE") == 0, "the sweep left keys")
+        return {"seconds": seconds}
+
+
+def unlinking(plan: Plan) -> Row:
+    keys = plan.size(100_000)
+    data = frames(("HSET", keys_of(ad)[1], "alice", VALUE, "bob", VALUE) for ad in range(keys))
+    results = plan.medians((3, 1), partial(measure_unlinking, data))
+    beside = Peer("one server", results[1]["seconds"])
+    return Row(f"{keys:,} keys: sweep unlinks them all, in a cluster of three", results[3]["seconds"], "s", beside)
+
+
 def run(plan: Plan) -> Iterator[Table]:
     rows = []
     for keys, audit_target in ((plan.size(20_000), None), (plan.size(300_000), 1 / 5)):
@@ -110,5 +130,5 @@ def run(plan: Plan) -> Iterator[Table]:
         "Operator commands and offline jobs",
         f"Time from start to end, at the default pace. An ad has {1 + DAYS} hashes of two fields. "
         "`sweep --apply` includes its BGSAVE, and an offline job runs from XADD until the keys are gone.",
-        [*rows, *(Row(f"{huge.title}: {name}", seconds, "s") for name, seconds in figures.items())],
+        [*rows, unlinking(plan), *(Row(f"{huge.title}: {name}", seconds, "s") for name, seconds in figures.items())],
     )

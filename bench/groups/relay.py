@@ -3,7 +3,7 @@
 import resource
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from ..load import KEY_RANGE, VALUE, Traffic, frames, numbered, pour, require_ttls, timing
@@ -31,6 +31,7 @@ def pairs() -> Iterator[list[Pair]]:
         for server in servers:
             pour(server, frames(("SET", numbered("text:", number), VALUE * 4) for number in range(KEY_RANGE)))
             pour(server, frames(("HSET", "wide", f"u{number:011}", VALUE) for number in range(200)))
+            pour(server, frames(("SET", f"large:{kib}", b"v" * (kib << 10)) for kib in (64, 1024)))
         starts = {
             "Lapse": lapse_proxy(servers[0].url, ONE_RULE),
             "1,000 rules": lapse_proxy(servers[1].url, THOUSAND_RULES),
@@ -57,6 +58,8 @@ def idle_clients(count: int, _: None) -> Figures:
 
 
 def run(plan: Plan) -> Iterator[Table]:
+    # How three processes share the cores differs from round to round.
+    many_rounds = replace(plan, rounds=plan.rounds * 3)
     alone = Traffic(GET, plan.size(10_000), clients=1, depth=1)
     pipelined_writes = Traffic(HSET, plan.size(400_000))
     workloads = {
@@ -64,13 +67,15 @@ def run(plan: Plan) -> Iterator[Table]:
         "HSET, pipeline 32": (pipelined_writes, 0.4),
         "HSET, no pipeline": (Traffic(HSET, plan.size(60_000), depth=1), 0.85),
         "HGETALL of 200 fields": (Traffic("HGETALL wide", plan.size(15_000), clients=20, depth=1), 0.85),
-        "GET, one client": (alone, 0.85),
+        "GET of 64 KiB": (Traffic("GET large:64", plan.size(8000), clients=20, depth=1), 0.85),
+        "GET of 1 MiB": (Traffic("GET large:1024", plan.size(1000), clients=20, depth=1), 0.85),
+        "GET, one client": (alone, None),
     }
     cpu, other = [], []
     with pairs() as (lapse, many_rules, twem, tcp):
         for title, (traffic, bound) in workloads.items():
             sides = (lapse, twem, tcp, many_rules) if traffic == pipelined_writes else (lapse, twem, tcp)
-            results = plan.medians(sides, partial(measure, traffic))
+            results = many_rounds.medians(sides, partial(measure, traffic))
             ours, theirs = results[lapse], results[twem]
             label = "" if traffic == alone else f"Proxy CPU: {title}"
             cpu.append(Row(title, ours["proxy"], "µs", Peer(twem.name, theirs["proxy"]), bound, headline=label))
@@ -84,8 +89,8 @@ def run(plan: Plan) -> Iterator[Table]:
                 other.append(Row(f"{title}: proxy CPU, 1,000 rules", results[many_rules]["proxy"], "µs", one_rule, 1.1))
     yield Table(
         "Proxy CPU per request",
-        "`redis-benchmark` with 50 clients (20 for HGETALL). Lapse rewrites every HSET, twemproxy only forwards it, "
-        "and HAProxy relays TCP without reading it.",
+        f"`redis-benchmark` with 50 clients (20 for large replies), in {many_rounds.rounds} rounds. "
+        "Lapse rewrites every HSET, twemproxy only forwards it, and HAProxy relays TCP without reading it.",
         cpu,
     )
 
