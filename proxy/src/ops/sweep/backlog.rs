@@ -1,7 +1,7 @@
 //! Keys that wait to be unlinked. Time is passed in.
 //!
-//! A cluster allows one slot per transaction, and one page of a SCAN seldom has two keys of a slot. So there the keys of
-//! many pages are gathered first. Each is looked at again when its turn comes.
+//! A cluster allows one slot per transaction, and one page of a SCAN seldom has two keys of a slot. So there the keys
+//! of many pages are gathered first. Their types and deadlines are read again when their turn comes.
 
 use std::time::{Duration, Instant};
 
@@ -43,5 +43,35 @@ impl<'a> Backlog<'a> {
         tasks.sort_unstable_by(|a, b| a.key.name.cmp(&b.key.name));
         tasks.dedup_by(|a, b| a.key.name == b.key.name);
         tasks
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ops::data::Key;
+    use crate::ops::sweep::plan::Claim;
+    use crate::rules::Pattern;
+
+    fn tasks<'a>(pattern: &'a Pattern, names: &[&str]) -> Vec<Task<'a>> {
+        let key = |name: &str| Key { name: name.to_owned().into(), kind: "hash".into(), bytes: 1, deadline: None };
+        names.iter().map(|name| Task { key: key(name), claim: Claim::Persist(pattern) }).collect()
+    }
+
+    #[test]
+    fn ripens_with_its_oldest_key_and_gives_each_key_once() {
+        let (pattern, start, mut backlog) = ("k*".parse().unwrap(), Instant::now(), Backlog::default());
+        backlog.add(tasks(&pattern, &["k2", "k1"]), start);
+        backlog.add(tasks(&pattern, &["k2"]), start + LONGEST_WAIT / 2);
+        assert!(!backlog.is_ripe(start + LONGEST_WAIT / 2) && backlog.is_ripe(start + LONGEST_WAIT));
+        assert_eq!(backlog.take().into_iter().map(|task| task.key.name).collect::<Vec<_>>(), ["k1", "k2"]);
+        assert!(!backlog.is_ripe(start + LONGEST_WAIT));
+    }
+
+    #[test]
+    fn ripens_when_its_names_fill_its_memory() {
+        let (pattern, now, mut backlog) = ("k*".parse().unwrap(), Instant::now(), Backlog::default());
+        backlog.add(tasks(&pattern, &[&"k".repeat(MOST_BYTES)]), now);
+        assert!(backlog.is_ripe(now));
     }
 }
