@@ -249,10 +249,11 @@ impl Table<()> {
         self.buckets[kept..].iter().for_each(|bucket| bucket.page.prefetch());
         for last in (kept..self.buckets.len()).rev() {
             self.resize(last, mem::take).page.iter().for_each(|(name, _)| take(name));
-            self.bounds.set(last, NEVER);
             if last > 0 {
                 self.buckets.pop();
                 self.bounds.pop();
+            } else {
+                self.bounds.set(0, NEVER);
             }
         }
         trim(&mut self.buckets);

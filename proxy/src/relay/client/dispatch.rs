@@ -56,10 +56,9 @@ impl Client {
             return Ok(false);
         }
         let bytes = self.socket.requests.bytes();
-        let starts_transaction =
-            !self.lanes.in_transaction() && Request::parse(bytes).is_some_and(|first| Kind::of(&first) == Kind::Multi);
-        let lengths: Vec<_> = if starts_transaction {
-            batch::whole_transaction(bytes).map(<[u8]>::len).into_iter().collect()
+        let transaction = if self.lanes.in_transaction() { None } else { batch::whole_transaction(bytes) };
+        let lengths = if let Some(whole) = transaction {
+            vec![whole.len()]
         } else {
             let is_simple = |request: &Request<'_>| {
                 let keys = self.lanes.view.keys.as_ref().map(|table| table.locate(request));
@@ -70,7 +69,7 @@ impl Client {
                 .collect()
         };
         let length = lengths.iter().sum();
-        if length == 0 || starts_transaction && self.spans_shards(&bytes[..length]) {
+        if length == 0 || transaction.is_some_and(|whole| self.spans_shards(whole)) {
             return Ok(false);
         }
         let count = Request::all(&bytes[..length]).count();

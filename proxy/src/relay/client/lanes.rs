@@ -97,9 +97,13 @@ impl Lanes {
         self.view.keys.is_some()
     }
 
-    /// Whether some private link is inside WATCH or MULTI.
+    /// The lane that is inside WATCH or MULTI.
+    pub fn transaction_lane(&self) -> Option<usize> {
+        self.lanes.iter().position(|lane| lane.in_transaction)
+    }
+
     pub fn in_transaction(&self) -> bool {
-        self.lanes.iter().any(|lane| lane.in_transaction)
+        self.transaction_lane().is_some()
     }
 
     pub fn is_stale(&self) -> bool {

@@ -22,14 +22,9 @@ const CROSSSLOT: Bytes = Bytes::from_static(b"-CROSSSLOT Keys in request don't h
 const ABORTED: Bytes = Bytes::from_static(b"-EXECABORT Transaction discarded because of previous errors.\r\n");
 
 impl Client {
-    /// The lane that is inside WATCH or MULTI.
-    fn transaction_lane(&self) -> Option<usize> {
-        self.lanes.iter().position(|lane| lane.in_transaction)
-    }
-
     pub(super) async fn watch(&mut self, bytes: &Bytes) -> Result<Answer, Hangup> {
         let by_key = self.lanes.target_of(bytes);
-        let target = self.transaction_lane().map_or(by_key, Target::Lane);
+        let target = self.lanes.transaction_lane().map_or(by_key, Target::Lane);
         let (answer, index) = self.call_and_locate(Call::new(bytes.clone(), target, Carrier::Private)).await?;
         if !answer.has_error {
             self.lanes[index].in_transaction = true;
@@ -52,7 +47,7 @@ impl Client {
 
     /// UNWATCH or DISCARD; or an EXEC without a MULTI, for the server to refuse.
     pub(super) async fn leave_transaction(&mut self, bytes: &Bytes) -> Result<Answer, Hangup> {
-        let lane = self.transaction_lane();
+        let lane = self.lanes.transaction_lane();
         let answer =
             self.call(Call::new(bytes.clone(), lane.map_or(Target::Anywhere, Target::Lane), Carrier::Private)).await?;
         if let Some(index) = lane.filter(|_| !answer.has_error) {
@@ -145,7 +140,7 @@ impl Client {
             [&Command::new("MULTI").to_bytes()[..], &transaction.queued, &Command::new("EXEC").to_bytes()]
                 .concat()
                 .into();
-        let (target, watched) = (self.lanes.target_of(&bytes), self.transaction_lane());
+        let (target, watched) = (self.lanes.target_of(&bytes), self.lanes.transaction_lane());
         let is_other_slot = matches!(target, Target::Slot(slot) if Some(slot) != self.session.watched_slot);
         let is_away_from_watch = is_other_slot && watched.is_some_and(|index| index != self.lanes.resolve(target));
         if is_away_from_watch || !self.lanes.share_a_slot(&bytes) {
@@ -153,7 +148,7 @@ impl Client {
             return Ok(Answer::of(CROSSSLOT));
         }
         let answer = self.perform(&[Unit { bytes, target: watched.map_or(target, Target::Lane) }]).await?.remove(0);
-        if let Some(index) = self.transaction_lane() {
+        if let Some(index) = self.lanes.transaction_lane() {
             self.lanes[index].in_transaction = false;
         }
         Ok(Answer::of(match (rejections(&answer).next(), resp::frames(&answer.bytes).last()) {
@@ -171,7 +166,7 @@ impl Client {
     }
 
     async fn unwatch(&mut self) -> Result<(), Hangup> {
-        if self.transaction_lane().is_some() {
+        if self.lanes.in_transaction() {
             self.leave_transaction(&Command::new("UNWATCH").to_bytes()).await?;
         }
         Ok(())
