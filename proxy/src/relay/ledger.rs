@@ -16,6 +16,15 @@ use crate::session::{Arrival, Subscriptions, Verb};
 /// From this many bytes, the rest of a string is worth a read of its own.
 const LARGE_STRING: usize = 64 * 1024;
 
+/// How the errors begin after which a server hangs up. None can come on a shared link, unless a script makes it up.
+const FAREWELLS: [&str; 5] = [
+    "-ERR Protocol error",
+    "-ERR max number of clients",
+    "-DENIED Redis is running in protected mode",
+    "-DENIED Running in protected mode",
+    "-UNBLOCKED force unblock",
+];
+
 #[derive(Clone, Copy)]
 pub enum Expect {
     Replies(usize),
@@ -35,11 +44,6 @@ pub struct Answer {
 }
 
 impl Answer {
-    /// On a private link: also if this is the server's last word to a connection that it does not accept.
-    pub fn ends_connection(&self) -> bool {
-        self.is_last || self.bytes.starts_with(b"-ERR max number of clients") || self.bytes.starts_with(b"-DENIED")
-    }
-
     /// Removes the first `count` replies.
     pub fn split_off_front(&mut self, count: usize) -> Self {
         let note = |(length, has_error), reply: &[u8]| (length + reply.len(), has_error || reply.starts_with(b"-"));
@@ -76,6 +80,8 @@ pub struct Ledger {
     /// The bytes are no longer RESP, and all count as pushes.
     pub is_opaque: bool,
     is_private: bool,
+    /// The server is hanging up, though that may take a while to show on the socket.
+    is_dismissed: bool,
     /// The most bytes that one ticket may gather.
     limit: usize,
     tickets: VecDeque<Ticket>,
@@ -96,6 +102,7 @@ impl Ledger {
             subscriptions: Subscriptions::default(),
             is_opaque: false,
             is_private,
+            is_dismissed: false,
             limit,
             tickets: VecDeque::new(),
             answered: 0,
@@ -117,6 +124,11 @@ impl Ledger {
 
     pub fn has_pushes(&self) -> bool {
         !self.pushes.is_empty()
+    }
+
+    /// Whether nothing is owed, nothing is left over, and the server will listen to more.
+    pub fn is_clean(&self) -> bool {
+        self.is_settled() && !self.has_pushes() && !self.is_dismissed
     }
 
     /// Returns the ticket's number, and where its answer will arrive.
@@ -183,6 +195,7 @@ impl Ledger {
 
     fn sort_frame(&mut self, length: usize) -> Result<(), MalformedReply> {
         let frame = &self.received[self.gathered..][..length];
+        self.is_dismissed |= FAREWELLS.iter().any(|farewell| frame.starts_with(farewell.as_bytes()));
         let expect = self.tickets.front().map(|ticket| ticket.expect);
         let awaited = if let Some(Expect::Confirmations(verb, _)) = expect { Some(verb) } else { None };
         match (self.subscriptions.classify(frame, awaited), expect) {
@@ -227,7 +240,7 @@ impl Ledger {
         let replies = self.received.take(mem::take(&mut self.gathered));
         self.answered += 1;
         if let Some(ticket) = self.tickets.pop_front() {
-            ticket.answer(replies, false);
+            ticket.answer(replies, self.is_dismissed);
         }
     }
 
@@ -303,6 +316,16 @@ mod tests {
         ledger.abandon(b"-E\r\n", false);
         assert_eq!(first.try_recv().unwrap().bytes, ":1\r\n-E\r\n-E\r\n");
         assert_eq!(second.try_recv().unwrap().bytes, "-E\r\n");
+    }
+
+    #[test]
+    fn a_farewell_ends_a_private_link_before_it_closes() {
+        for is_private in [true, false] {
+            let mut ledger = Ledger::new(is_private, 100);
+            let (_, mut receiver) = ledger.issue(Expect::Replies(2));
+            feed(&mut ledger, b":1\r\n-ERR Protocol error: invalid bulk length\r\n");
+            assert_eq!((receiver.try_recv().unwrap().is_last, ledger.is_clean()), (is_private, !is_private));
+        }
     }
 
     #[test]

@@ -169,7 +169,7 @@ impl Link {
 
     /// Whether another client could take it over and notice nothing of the last.
     pub fn is_reusable(&self) -> bool {
-        self.takes_requests() && self.is_settled() && !self.state.borrow().ledger.has_pushes()
+        self.takes_requests() && self.state.borrow().ledger.is_clean()
     }
 
     pub fn is_settled(&self) -> bool {

@@ -56,7 +56,7 @@ impl Lobby {
         change.inspect(|request| outcome.apply(request));
         let is_certain = !answer.has_error && change.is_none_or(|request| !request.is("reset"));
         self.links.borrow_mut().push((link, is_certain.then_some(outcome)));
-        Answer { is_last: answer.ends_connection(), ..answer }
+        answer
     }
 
     pub fn retain(&self, is_wanted: impl Fn(&Rc<Link>) -> bool) {

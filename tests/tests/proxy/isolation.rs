@@ -103,11 +103,23 @@ fn a_request_that_the_server_hangs_up_on_costs_only_its_client() {
         || assert_eq!(bystander.batch("ECHO mine; KEYS none")[1], Reply::Array(vec![])),
         || {
             for _ in 0..30 {
-                let outcome = rig.client().try_call(&args!["SET", "k", vec![b'x'; (1 << 20) + 1]]);
+                let mut culprit = rig.client();
+                let outcome = culprit.try_call(&args!["SET", "k", vec![b'x'; (1 << 20) + 1]]);
                 assert!(outcome.as_ref().map_or(true, Reply::is_error), "{outcome:?}");
+                culprit.assert_closed();
             }
         },
     );
+}
+
+#[test]
+fn a_scripts_error_is_not_taken_for_a_hangup() {
+    let rig = Rig::plain("");
+    let mut client = rig.client();
+    client.must("CLIENT SETNAME own-connection");
+    let large = format!("return redis.error_reply('DENIED over quota') --{}", "x".repeat(1 << 20));
+    assert_error(client.call(&args!["EVAL", large, 0]), "DENIED");
+    assert_eq!(client.run("CLIENT GETNAME"), "own-connection");
 }
 
 #[test]

@@ -227,11 +227,7 @@ impl Client {
                 }
             }
         };
-        if answer.is_last || link.is_private && answer.ends_connection() {
-            Err(Hangup::After(last_error(&answer)))
-        } else {
-            Ok(answer)
-        }
+        if answer.is_last { Err(Hangup::After(last_error(&answer))) } else { Ok(answer) }
     }
 
     /// Awaits `work` of any length, with the socket served meanwhile. `None` if the client leaves or the proxy drains first.
