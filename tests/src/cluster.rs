@@ -40,6 +40,8 @@ impl Cluster {
                 client.must("CLUSTER INFO").text().contains("cluster_state:ok")
                     && roles.matches("master").count() == primaries
                     && roles.matches("slave").count() == nodes.len() - primaries
+                    // Gossip can tell of a replica before it is known whose.
+                    && !roles.contains("slave - ")
             });
         }
         Self { nodes }

@@ -1,11 +1,12 @@
 //! Child processes and the ports they listen on.
 
 use std::fs::{self, File, OpenOptions};
-use std::net::TcpListener;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::{env, fmt, thread};
 
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
 
@@ -22,7 +23,6 @@ impl Port {
         const CLUSTER_BUS_OFFSET: u16 = 10_000;
         let folder = env::temp_dir().join(format!("lapse-test-ports-{}", rustix::process::getuid().as_raw()));
         fs::create_dir_all(&folder).unwrap();
-        let is_free = |port| TcpListener::bind(("127.0.0.1", port)).is_ok();
         loop {
             // Both ports lie below the range that the kernel hands to outgoing connections.
             let number = fastrand::u16(12_000..14_000);
@@ -32,6 +32,14 @@ impl Port {
             }
         }
     }
+}
+
+/// Binds without listening: a child that another thread forks meanwhile holds the socket until its exec, and would pass
+/// for the server that is to listen there.
+fn is_free(port: u16) -> bool {
+    let socket = net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None).unwrap();
+    net::sockopt::set_socket_reuseaddr(&socket, true).unwrap();
+    net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, port)).is_ok()
 }
 
 impl fmt::Display for Port {
