@@ -9,13 +9,13 @@ import time
 from pathlib import Path
 
 from . import chart
-from .groups import churn, commands, cost, operators, overhead, paths, reclaim, relay, scale
+from .groups import churn, commands, cost, operators, overhead, paths, reclaim, relay, scale, shards
 from .plan import BrokenRun, Plan
 from .report import Row
 
 GROUPS = {
     group.__name__.rpartition(".")[2]: group
-    for group in (reclaim, churn, cost, overhead, scale, relay, commands, paths, operators)
+    for group in (reclaim, churn, cost, overhead, scale, relay, commands, paths, shards, operators)
 }
 
 

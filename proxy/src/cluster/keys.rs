@@ -1,18 +1,17 @@
-//! Finds a request's slot, by the server's own COMMAND data.
+//! Finds a request's keys, by the server's own COMMAND data.
 
 use hashbrown::HashMap;
-use redis_protocol::redis_keyslot;
 
 use crate::resp::{Reply, ReplyExt, Request, UnexpectedReply};
-use crate::session::Word;
+use crate::session::{Word, batch};
 
 /// The first key is enough to route by: the server checks that the others share its slot.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Keys {
+pub enum Keys<'a> {
     None,
-    One(u16),
+    One(&'a [u8]),
     /// There may be more keys than the first.
-    Many(u16),
+    Many(&'a [u8]),
     /// Only the server can find them, and it will redirect.
     Hidden,
 }
@@ -57,13 +56,19 @@ impl KeyTable {
     }
 
     #[inline]
-    pub fn locate(&self, request: &Request<'_>) -> Keys {
+    pub fn locate<'a>(&self, request: &Request<'a>) -> Keys<'a> {
         self.locate_under(&Word::new(request.name()), request)
     }
 
-    fn locate_under(&self, name: &Word, request: &Request<'_>) -> Keys {
-        let at =
-            |index, keys: fn(u16) -> Keys| request.argument(index).map_or(Keys::None, |key| keys(redis_keyslot(key)));
+    /// The key of a whole transaction in which every command has that key and no other.
+    pub fn sole_key<'a>(&self, transaction: &'a [u8]) -> Option<&'a [u8]> {
+        let mut keys = batch::commands(transaction).map(|request| self.locate(&request));
+        let Keys::One(key) = keys.next()? else { return None };
+        keys.all(|other| other == Keys::One(key)).then_some(key)
+    }
+
+    fn locate_under<'a>(&self, name: &Word, request: &Request<'a>) -> Keys<'a> {
+        let at = |index, keys: fn(&'a [u8]) -> Keys<'a>| request.argument(index).map_or(Keys::None, keys);
         match self.0.get(name.as_bytes()) {
             None => Keys::None,
             Some(&Position::Only(index)) => at(index, Keys::One),

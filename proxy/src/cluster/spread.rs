@@ -1,6 +1,6 @@
 //! Requests that concern more than one shard.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 
 use bytes::{Bytes, BytesMut};
 use redis_protocol::redis_keyslot;
@@ -20,14 +20,13 @@ pub enum Spread {
     Refused,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Join {
     /// All say the same.
     First,
     Sum,
+    /// After a split, in the order of the keys.
     Concatenate,
-    /// One element for each key, in the order of the keys.
-    Interleave,
     /// An element is 1 if it is 1 everywhere.
     And,
     /// Any reply that is neither nil nor an error.
@@ -42,7 +41,7 @@ impl Spread {
 
     pub fn of(request: &Request<'_>) -> Option<Self> {
         Some(match (Word::new(request.name()).as_bytes(), Word::subcommand(request).as_bytes()) {
-            (b"mget", _) => Self::BySlot(1, Join::Interleave),
+            (b"mget", _) => Self::BySlot(1, Join::Concatenate),
             (b"mset", _) => Self::BySlot(2, Join::First),
             (b"del" | b"unlink" | b"exists" | b"touch", _) => Self::BySlot(1, Join::Sum),
             (b"dbsize", _) => Self::Everywhere(Join::Sum),
@@ -72,37 +71,61 @@ impl Spread {
     }
 }
 
-/// The keys of a request that share a slot.
-pub struct Part {
-    pub slot: u16,
-    pub request: Bytes,
-    /// Where these keys stood among all.
-    positions: Vec<usize>,
+/// A request whose keys lie in several slots, as one request for each.
+pub struct Split {
+    join: Join,
+    /// Each key's slot and its position in the request, in the order of the parts.
+    keys: Vec<(u16, usize)>,
+    /// The parts side by side, and each one's slot and place there.
+    bytes: Bytes,
+    parts: Vec<(u16, Range<usize>)>,
 }
 
-/// `None` if the request is malformed or has one slot: then it goes as it is.
-pub fn split(request: &Request<'_>, width: usize) -> Option<Vec<Part>> {
-    let arguments: Vec<_> = request.arguments().collect();
-    let mut slots = BTreeMap::<u16, Vec<usize>>::new();
-    for (position, group) in arguments.chunks(width).enumerate() {
-        slots.entry(redis_keyslot(group[0])).or_default().push(position);
+impl Split {
+    /// `None` if the request cannot be split, is malformed or has one slot: then it goes as it is.
+    pub fn of(request: &Request<'_>) -> Option<Self> {
+        let Spread::BySlot(width, join) = Spread::of(request)? else { return None };
+        let arguments: Vec<_> = request.arguments().collect();
+        let mut keys: Vec<_> = arguments.iter().step_by(width).map(|key| redis_keyslot(key)).zip(0..).collect();
+        keys.sort_unstable();
+        if keys.first()?.0 == keys.last()?.0 || arguments.len() % width != 0 {
+            return None;
+        }
+        let mut out = BytesMut::with_capacity(2 * request.frame().len());
+        let encode = |of_slot: &[(u16, usize)]| {
+            let start = out.len();
+            put_header(&mut out, b'*', 1 + of_slot.len() * width);
+            put_bulk(&mut out, request.name());
+            for (_, position) in of_slot {
+                arguments[position * width..][..width].iter().for_each(|word| put_bulk(&mut out, word));
+            }
+            (of_slot[0].0, start..out.len())
+        };
+        let parts = keys.chunk_by(|a, b| a.0 == b.0).map(encode).collect();
+        Some(Self { join, keys, bytes: out.freeze(), parts })
     }
-    let part = |(slot, positions): (u16, Vec<usize>)| {
-        let mut out = BytesMut::new();
-        put_header(&mut out, b'*', 1 + positions.len() * width);
-        put_bulk(&mut out, request.name());
-        positions
-            .iter()
-            .flat_map(|position| &arguments[position * width..][..width])
-            .for_each(|word| put_bulk(&mut out, word));
-        Part { slot, request: out.freeze(), positions }
-    };
-    (slots.len() > 1 && arguments.len() % width == 0).then(|| slots.into_iter().map(part).collect())
+
+    pub fn parts(&self) -> impl Iterator<Item = (u16, Bytes)> {
+        self.parts.iter().map(|(slot, place)| (*slot, self.bytes.slice(place.clone())))
+    }
+
+    /// Takes a reply for each part, and makes one of them.
+    pub fn join(&self, replies: impl Iterator<Item = Bytes>) -> Bytes {
+        let replies: Vec<_> = replies.take(self.parts.len()).collect();
+        if self.join != Join::Concatenate || replies.iter().any(|reply| reply.starts_with(b"-")) {
+            return self.join.apply(&replies);
+        }
+        let mut values = vec![&[][..]; self.keys.len()];
+        for (&(_, position), value) in self.keys.iter().zip(replies.iter().flat_map(|reply| resp::elements(reply))) {
+            values[position] = value;
+        }
+        array(&values)
+    }
 }
 
 impl Join {
-    /// One reply from many, of which there is at least one. `parts` is empty for a request that went everywhere.
-    pub fn apply(self, replies: &[Bytes], parts: &[Part]) -> Bytes {
+    /// One reply from many, of which there is at least one.
+    pub fn apply(self, replies: &[Bytes]) -> Bytes {
         let is_error = |reply: &&Bytes| reply.starts_with(b"-");
         let elements = || replies.iter().map(|reply| resp::elements(reply));
         match (self, replies.iter().find(is_error)) {
@@ -117,12 +140,6 @@ impl Join {
                 format!(":{}\r\n", replies.iter().filter_map(|reply| resp::integer(reply)).sum::<i64>()).into()
             }
             (Self::Concatenate, _) => array(&elements().flatten().collect::<Vec<_>>()),
-            (Self::Interleave, _) => {
-                let mut placed: Vec<_> =
-                    parts.iter().zip(elements()).flat_map(|(part, values)| part.positions.iter().zip(values)).collect();
-                placed.sort_unstable_by_key(|(position, _)| **position);
-                array(&placed.into_iter().map(|(_, value)| value).collect::<Vec<_>>())
-            }
             (Self::And, _) => {
                 let lowest = |left: Vec<_>, right: Vec<_>| {
                     left.into_iter().zip(right).map(|(left, right)| Ord::min(left, right)).collect()
@@ -134,7 +151,8 @@ impl Join {
 }
 
 fn array(elements: &[&[u8]]) -> Bytes {
-    let mut out = BytesMut::new();
+    const HEADER: usize = 16;
+    let mut out = BytesMut::with_capacity(HEADER + elements.iter().map(|element| element.len()).sum::<usize>());
     put_header(&mut out, b'*', elements.len());
     elements.iter().for_each(|element| out.extend_from_slice(element));
     out.freeze()

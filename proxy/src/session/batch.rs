@@ -33,24 +33,36 @@ pub fn units(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// The requests at the front that can share their round trips on a server without the module, where deadlines are read
-/// before all of them and attached after all of them.
-pub fn independent<'a>(requests: impl Iterator<Item = Request<'a>>) -> impl Iterator<Item = Request<'a>> {
-    let (mut written, mut earlier, mut has_script) = (HashSet::new(), Footprint::default(), false);
-    requests.take_while(move |request| {
+/// The requests of a unit, without its MULTI and EXEC.
+pub fn commands(unit: &[u8]) -> impl Iterator<Item = Request<'_>> {
+    Request::all(unit).filter(|request| !request.is("multi") && !request.is("exec"))
+}
+
+/// Requests that can share their round trips on a server without the module, where deadlines are read before all of
+/// them and attached after all of them.
+#[derive(Default)]
+pub struct Independent<'a> {
+    written: HashSet<&'a [u8]>,
+    earlier: Footprint<'a>,
+    has_script: bool,
+}
+
+impl<'a> Independent<'a> {
+    /// Adds a request. False if it has to wait for those before it, which ends the batch.
+    pub fn admit(&mut self, request: &Request<'a>) -> bool {
         let kind = Kind::of(request);
         let fits = match (kind, request.argument(0)) {
             (Kind::HashWrite(_), Some(key)) => {
-                written.insert(key);
-                !has_script && !earlier.touches(key)
+                self.written.insert(key);
+                !self.has_script && !self.earlier.touches(key)
             }
-            (Kind::Script, _) => written.is_empty(),
-            _ => kind.is_shareable() && request.arguments().all(|argument| !written.contains(argument)),
+            (Kind::Script, _) => self.written.is_empty(),
+            _ => kind.is_shareable() && request.arguments().all(|argument| !self.written.contains(argument)),
         };
-        has_script |= kind == Kind::Script;
-        earlier.note(request);
+        self.has_script |= kind == Kind::Script;
+        self.earlier.note(request);
         fits
-    })
+    }
 }
 
 /// Requests that have run ahead of an earlier one, which the server turned away.

@@ -18,38 +18,51 @@ fn scan_all(client: &mut Client, options: &str) -> BTreeSet<String> {
     }
 }
 
+/// A command or a transaction, on keys of which some share a slot.
+fn random_unit(random: &mut fastrand::Rng) -> Vec<Vec<Vec<u8>>> {
+    let tags = [0; 4].map(|_| random.u8(..20));
+    let [a, b, c] = [0, 1, 2].map(|nth| format!("k:{{{}}}", tags[nth]));
+    let (ad, ads_neighbor) = (format!("ad:{{{}}}", tags[3]), format!("k:{{{}}}", tags[3]));
+    let transaction = |first, second| vec![args!["MULTI"], first, second, args!["EXEC"]];
+    let command = match random.u8(..18) {
+        0 => args!["MGET", a, b, ad, a, c],
+        1 => args!["MSET", a, 1, b, 2, a, 3],
+        2 => args!["MGET", a],
+        3 => args!["DEL", a, b, a],
+        4 => args!["UNLINK", a, ad],
+        5 => args!["EXISTS", a, b, a, ad],
+        6 => args!["TOUCH", a, b, c],
+        7 => args!["DBSIZE"],
+        8 => args!["HSET", ad, a, b],
+        9 => args!["HINCRBY", ad, a, 2],
+        10 => args!["EVAL", "return redis.call('INCR', KEYS[1])", 1, a],
+        11 => args!["GET", ad],
+        12 => args!["ECHO", a],
+        13 => args!["MGET", ad, ads_neighbor],
+        14 => return transaction(args!["HSET", ad, a, 1], args!["HLEN", ad]),
+        15 => return transaction(args!["HSET", ad, a, 1], args!["INCR", ads_neighbor]),
+        16 => return transaction(args!["DEL", ad, ads_neighbor], args!["HINCRBY", ad, a, 1]),
+        _ => args!["INCR", a],
+    };
+    vec![command]
+}
+
 #[test]
 fn a_random_pipeline_gets_the_replies_of_a_single_server() {
-    let (_cluster, proxy) = three_shards(false, "");
-    let single = Launch::plain().start();
-    for protocol in [2, 3] {
-        let mut random = fastrand::Rng::with_seed(protocol);
+    for (launch, protocol) in [(Launch::with_module(), 2), (Launch::with_module(), 3), (Launch::plain(), 2)] {
+        let (cluster, single) = (Cluster::start(&launch, 3, false), Launch::plain().start());
+        let proxy = Proxy::start(&cluster.url(), &RULES.replace("field_ttl", "key_ttl"));
         let mut clients = [proxy.client(), single.client()];
         clients.iter_mut().for_each(|client| drop(client.must(format!("HELLO {protocol}"))));
-        let mut command = || {
-            let [a, b, c, ad] = ["k", "k", "k", "ad"].map(|prefix| format!("{prefix}:{}", random.u8(..20)));
-            match random.u8(..14) {
-                0 => args!["MGET", a, b, ad, a, c],
-                1 => args!["MSET", a, 1, b, 2, a, 3],
-                2 => args!["MGET", a],
-                3 => args!["DEL", a, b, a],
-                4 => args!["UNLINK", a, ad],
-                5 => args!["EXISTS", a, b, a, ad],
-                6 => args!["TOUCH", a, b, c],
-                7 => args!["DBSIZE"],
-                8 => args!["HSET", ad, a, b],
-                9 => args!["HINCRBY", ad, a, 2],
-                10 => args!["EVAL", "return redis.call('INCR', KEYS[1])", 1, a],
-                11 => args!["GET", ad],
-                12 => args!["ECHO", a],
-                _ => args!["INCR", a],
-            }
-        };
-        let commands: Vec<_> = (0..3000).map(|_| command()).collect();
+        let mut random = fastrand::Rng::with_seed(protocol);
+        let commands: Vec<_> = (0..3000).flat_map(|_| random_unit(&mut random)).collect();
         let [through_proxy, direct] = clients.map(|mut client| client.pipeline(commands.clone()));
         for ((command, got), expected) in commands.iter().zip(through_proxy).zip(direct) {
             assert_eq!(got, expected, "{}", String::from_utf8_lossy(&command.join(&b' ')));
         }
+        let mut client = proxy.client();
+        let ads = client.run("KEYS ad:*").texts();
+        assert!(!ads.is_empty() && ads.iter().all(|ad| client.run(format!("TTL {ad}")).int() > 86_000));
     }
 }
 

@@ -20,7 +20,7 @@ fn is_primary(node: &Server) -> bool {
 fn a_key_in_a_migrating_slot_is_asked_for_and_the_map_stays() {
     let (cluster, proxy) = three_shards(false, "");
     let mut client = proxy.client();
-    client.must("MSET {a}moved 1 {a}stayed 2");
+    client.must("MSET {a}moved 1 {a}stayed 2 b elsewhere");
     let migration = Migration::begin("a", &cluster.nodes[2], &cluster.nodes[0]);
     migration.carry("{a}moved");
     assert_eq!(client.run("GET {a}moved"), "1");
@@ -33,13 +33,12 @@ fn a_key_in_a_migrating_slot_is_asked_for_and_the_map_stays() {
     assert_eq!(proxy.metric("lapse_rewrites_total"), 2.0, "a write that is redirected counts once");
 
     // With its keys on both nodes this cannot run yet, and the write behind it must not go first.
-    client.send("MGET {a}moved {a}stayed");
-    client.send("SET {a}stayed 3");
+    client.send_bytes(b"MGET {a}moved b {a}stayed\r\nSET {a}stayed 3\r\n");
     let redirects = proxy.metric("lapse_redirects_total");
     eventually("the proxy retries", || proxy.metric("lapse_redirects_total") > redirects + 2.0);
     migration.carry("{a}stayed");
     migration.finish();
-    assert_eq!(client.read().texts(), ["1", "2"]);
+    assert_eq!(client.read().texts(), ["1", "elsewhere", "2"]);
     assert_eq!(client.read(), "OK");
 }
 
@@ -101,10 +100,8 @@ fn a_killed_primary_is_replaced_though_it_was_the_seed() {
     assert_stored_with_ttls(&proxy, &counters);
     let errors: Vec<_> = counters.iter().flat_map(|counter| &counter.errors).collect();
     assert!(!errors.is_empty());
-    assert!(
-        errors.iter().all(|error| error.starts_with("ERR lapse: ") || error.starts_with("CLUSTERDOWN")),
-        "{errors:?}"
-    );
+    let expected = ["ERR lapse: ", "CLUSTERDOWN", "EXECABORT"];
+    assert!(errors.iter().all(|error| expected.iter().any(|start| error.starts_with(start))), "{errors:?}");
     assert!(proxy.http("GET", "/health").1.contains(&format!(":{} up", cluster.nodes[3].port())));
 }
 

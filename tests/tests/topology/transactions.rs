@@ -1,6 +1,8 @@
 //! MULTI and WATCH in a cluster.
 
-use lapse_tests::{Client, Reply, args};
+use std::thread;
+
+use lapse_tests::{Client, Reply, args, eventually};
 
 use crate::{Migration, three_shards};
 
@@ -75,4 +77,29 @@ fn a_transaction_follows_its_key_unless_that_was_watched() {
     migration.finish();
     watcher.must("WATCH a");
     assert_eq!(step_by_step(&mut watcher, &["INCR a"]).ints(), [4]);
+}
+
+#[test]
+fn nothing_on_its_slot_overtakes_a_transaction_that_is_put_off() {
+    let (cluster, proxy) = three_shards(false, "");
+    let mut client = proxy.client();
+    client.must("MSET {a}moved 10 {a}stayed 20");
+    let migration = Migration::begin("a", &cluster.nodes[2], &cluster.nodes[0]);
+    migration.carry("{a}moved");
+    let transaction =
+        |first: &str, second: &str| [args!["MULTI"], args!["INCR", first], args!["INCR", second], args!["EXEC"]];
+    let executed = |replies: Vec<Reply>| Vec::from_iter(replies.chunks(4).flat_map(|replies| replies[3].ints()));
+    let on_one_key_each = ["{a}moved", "{a}stayed", "{a}moved"].map(|key| transaction(key, key));
+    assert_eq!(executed(client.pipeline(on_one_key_each.concat())), [11, 12, 21, 22, 13, 14]);
+
+    let pipeline =
+        [transaction("{b}1", "{b}2"), transaction("{a}moved", "{a}stayed"), transaction("{a}stayed", "{a}stayed")];
+    let redirects = proxy.metric("lapse_redirects_total");
+    thread::scope(|scope| {
+        let replies = scope.spawn(|| client.pipeline(pipeline.concat()));
+        eventually("the proxy retries", || proxy.metric("lapse_redirects_total") > redirects + 2.0);
+        migration.carry("{a}stayed");
+        migration.finish();
+        assert_eq!(executed(replies.join().unwrap()), [1, 1, 15, 23, 24, 25]);
+    });
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 
-use lapse_tests::{Client, Proxy, args, eventually};
+use lapse_tests::{Client, Proxy, Reply, args, eventually};
 
 const WRITERS: usize = 3;
 const KEYS: usize = 40;
@@ -61,32 +61,32 @@ pub fn write_during(proxy: &Proxy, disturbance: impl FnOnce(&Progress)) -> Vec<C
     })
 }
 
-/// Each round is one pipeline that increments every counter twice and reads it back.
+/// Each round is one pipeline that increments every counter twice and reads it back. Every other writer puts the first
+/// increment into a transaction.
 fn write(mut client: Client, writer: usize, progress: &Progress) -> Vec<Counter> {
     let counter = |number| Counter { key: format!("ad:{writer}:{number}"), ..Counter::default() };
     let mut counters: Vec<_> = (0..KEYS).map(counter).collect();
     while !progress.stop.load(Ordering::Relaxed) {
         let round = counters.iter().flat_map(|Counter { key, .. }| {
-            [
-                args!["HINCRBY", key, "n", 1],
-                args!["HINCRBY", key, "n", 1],
-                args!["HMGET", key, "n", "owner"],
-                args!["HSET", key, "owner", key],
-            ]
+            let increment = args!["HINCRBY", key, "n", 1];
+            let mut commands = vec![increment.clone()];
+            if writer % 2 == 1 {
+                commands = vec![args!["MULTI"], increment.clone(), args!["EXEC"]];
+            }
+            commands.extend([increment, args!["HMGET", key, "n", "owner"], args!["HSET", key, "owner", key]]);
+            commands
         });
         let replies = client.pipeline(round.collect::<Vec<_>>());
-        for (counter, replies) in counters.iter_mut().zip(replies.chunks(4)) {
+        for (counter, replies) in counters.iter_mut().zip(replies.chunks(replies.len() / KEYS)) {
             counter.sent += 2;
             counter
                 .errors
                 .extend(replies.iter().filter(|reply| reply.is_error()).map(|reply| reply.error().to_owned()));
-            let [first, second, read, _] = replies else { unreachable!() };
+            let [.., first, second, read, _] = replies else { unreachable!() };
             if replies.iter().all(|reply| !reply.is_error()) {
+                let first = if let Reply::Array(executed) = first { &executed[0] } else { first };
                 let owner = &read.items()[1];
-                assert!(
-                    *owner == counter.key.as_str() || *owner == lapse_tests::Reply::Nil,
-                    "a stray reply: {replies:?}"
-                );
+                assert!(*owner == counter.key.as_str() || *owner == Reply::Nil, "a stray reply: {replies:?}");
                 assert_eq!(
                     (first.int() + 1, read.items()[0].text()),
                     (second.int(), second.int().to_string()),

@@ -15,7 +15,7 @@ use crate::relay::rulebook::{Course, Obstacle, Rulebook};
 use crate::resp::{self, Command, Request};
 use crate::rules::{Attachment, KeyState, Means};
 use crate::session::Kind;
-use crate::session::batch::{FieldChange, Footprint};
+use crate::session::batch::{self, FieldChange, Footprint};
 
 /// TTLs that are owed if a write succeeds.
 pub struct Debt<'a> {
@@ -86,7 +86,7 @@ impl Client {
         if self.lanes.node(self.lanes.resolve(unit.target)).capabilities.module {
             return Vec::new();
         }
-        let requests: Vec<_> = Request::all(&unit.bytes).filter(|request| !request.is("multi")).collect();
+        let requests: Vec<_> = batch::commands(&unit.bytes).collect();
         let mut earlier = Footprint::default();
         let debt = |(position, request): (usize, &Request<'a>)| {
             earlier.note(request);

@@ -7,7 +7,7 @@ use super::call::{Call, Carrier};
 use super::lanes::Target;
 use super::{Client, Hangup};
 use crate::cluster::facade;
-use crate::cluster::spread::{self, Cursor, Join, Part, Spread};
+use crate::cluster::spread::{Cursor, Spread};
 use crate::relay::ledger::Answer;
 use crate::relay::link::error_reply;
 use crate::resp::Request;
@@ -21,21 +21,13 @@ impl Client {
         request: &Request<'_>,
         bytes: &Bytes,
     ) -> Result<Answer, Hangup> {
-        let writes = Kind::of(request).may_write(request);
         let reply = match spread {
-            Spread::BySlot(width, join) => {
-                let Some(parts) = spread::split(request, width) else {
-                    return self.perform_one(bytes).await;
-                };
-                let call = |part: &Part| Call {
-                    writes,
-                    ..Call::new(part.request.clone(), Target::Slot(part.slot), Carrier::Usual)
-                };
-                self.gather(parts.iter().map(call).collect(), join, &parts).await?
-            }
+            Spread::BySlot(..) => return self.perform_one(bytes).await,
             Spread::Everywhere(join) => {
+                let writes = Kind::of(request).may_write(request);
                 let call = |index| Call { writes, ..Call::new(bytes.clone(), Target::Lane(index), Carrier::Private) };
-                self.gather((0..self.lanes.view.nodes.len()).map(call).collect(), join, &[]).await?
+                let answers = self.call_all(&Vec::from_iter((0..self.lanes.view.nodes.len()).map(call))).await?;
+                join.apply(&Vec::from_iter(answers.into_iter().map(|answer| answer.bytes)))
             }
             Spread::Scan => self.scan(request).await?,
             Spread::Facade => facade::answer(
@@ -50,11 +42,6 @@ impl Client {
             )),
         };
         Ok(Answer::of(reply))
-    }
-
-    async fn gather(&mut self, calls: Vec<Call>, join: Join, parts: &[Part]) -> Result<Bytes, Hangup> {
-        let replies: Vec<_> = self.call_all(&calls).await?.into_iter().map(|answer| answer.bytes).collect();
-        Ok(join.apply(&replies, parts))
     }
 
     async fn scan(&mut self, request: &Request<'_>) -> Result<Bytes, Hangup> {

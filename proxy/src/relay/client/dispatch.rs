@@ -6,13 +6,14 @@ use super::call::{Call, Carrier};
 use super::forward::{LARGE, MAX_RUN};
 use super::lanes::Target;
 use super::{Client, Hangup};
-use crate::cluster::Keys;
 use crate::cluster::spread::Spread;
+use crate::cluster::{Claims, Shape};
 use crate::metrics::METRICS;
 use crate::relay::ledger::Answer;
 use crate::relay::link::error_reply;
 use crate::resp::Request;
-use crate::session::{Kind, ReplyMode, batch};
+use crate::session::batch::{self, Independent};
+use crate::session::{Kind, ReplyMode};
 use crate::upstream::Redirect;
 
 pub const OK: Bytes = Bytes::from_static(b"+OK\r\n");
@@ -48,7 +49,7 @@ impl Client {
         self.socket.requests.take(length)
     }
 
-    /// Performs a whole transaction, or as many requests as can share their round trips. Returns whether there were any.
+    /// Performs as many requests and whole transactions as can share their round trips. Returns whether there were any.
     async fn perform_shareable(&mut self) -> Result<bool, Hangup> {
         let session = &self.session;
         if !session.authenticated || session.is_opaque || session.transaction.is_some() || self.captive_lane().is_some()
@@ -56,27 +57,34 @@ impl Client {
             return Ok(false);
         }
         let bytes = self.socket.requests.bytes();
-        let transaction = if self.lanes.in_transaction() { None } else { batch::whole_transaction(bytes) };
-        let lengths = if let Some(whole) = transaction {
-            vec![whole.len()]
-        } else {
-            let is_simple = |request: &Request<'_>| {
-                let keys = self.lanes.view.keys.as_ref().map(|table| table.locate(request));
-                request.frame().len() < LARGE && matches!(keys, None | Some(Keys::One(_)))
-            };
-            batch::independent(Request::all(bytes).take(MAX_RUN).take_while(is_simple))
-                .map(|request| request.frame().len())
-                .collect()
-        };
+        let mut lengths: Vec<_> = self.companions(bytes).map(<[u8]>::len).collect();
+        if lengths.is_empty() && !self.lanes.in_transaction() {
+            lengths.extend(batch::whole_transaction(bytes).filter(|whole| !self.spans_shards(whole)).map(<[u8]>::len));
+        }
         let length = lengths.iter().sum();
-        if length == 0 || transaction.is_some_and(|whole| self.spans_shards(whole)) {
+        if length == 0 {
             return Ok(false);
         }
         let count = Request::all(&bytes[..length]).count();
         let mut taken = self.take_requests(length, count);
-        let units: Vec<_> = lengths.into_iter().map(|length| self.unit(taken.split_to(length))).collect();
-        self.perform(&units).await?.into_iter().try_for_each(|answer| self.deliver(answer))?;
+        let answers = self.perform_each(lengths.into_iter().map(|length| taken.split_to(length))).await?;
+        answers.into_iter().try_for_each(|answer| self.deliver(answer))?;
         Ok(true)
+    }
+
+    /// The units at the front of `bytes` of which none has to wait for another.
+    fn companions<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+        let (mut claims, mut independent) = (self.lanes.view.keys.as_deref().map(Claims::new), Independent::default());
+        let mut length = 0;
+        batch::units(bytes).take(MAX_RUN).take_while(move |unit| {
+            length += unit.len();
+            let Some(first) = Request::parse(unit).filter(|_| length < LARGE) else { return false };
+            match claims.as_mut().map_or(Some(Shape::Simple), |claims| claims.admit(unit)) {
+                Some(Shape::Simple) => independent.admit(&first),
+                Some(Shape::Compound) => !(first.is("multi") && self.lanes.in_transaction()),
+                None => false,
+            }
+        })
     }
 
     /// What the connection's state makes of a request comes before what the request is.

@@ -5,7 +5,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::lanes::{Lanes, Target};
+use super::lanes::Lanes;
 use super::{Client, Hangup};
 use crate::cluster::Keys;
 use crate::cluster::spread::Spread;
@@ -150,9 +150,11 @@ impl<'a> Draft<'a> {
     fn extend(&mut self, lanes: &mut Lanes) -> Option<()> {
         let request = Request::parse(&self.source[self.length..]).filter(|request| request.frame().len() < LARGE)?;
         match Kind::of(&request) {
-            kind if kind.is_shareable() => self.plan(request, kind, lanes).map(|step| self.add(&step)),
-            // A cluster may answer any transaction with TRYAGAIN.
-            Kind::Multi if !lanes.is_cluster() && !lanes.in_transaction() => self.add_transaction(lanes),
+            kind if kind.is_shareable() => {
+                let lane = lane_for(lanes, &request)?;
+                self.plan(request, kind, lane, lanes).map(|step| self.add(&step))
+            }
+            Kind::Multi if !lanes.in_transaction() => self.add_transaction(lanes),
             _ => None,
         }
     }
@@ -160,14 +162,15 @@ impl<'a> Draft<'a> {
     #[inline(never)]
     fn add_transaction(&mut self, lanes: &mut Lanes) -> Option<()> {
         let whole = batch::whole_transaction(&self.source[self.length..]).filter(|whole| whole.len() < LARGE)?;
-        let steps = Request::all(whole).map(|request| self.plan(request, Kind::of(&request), lanes));
+        // A cluster may answer TRYAGAIN to one with several keys.
+        let lane = lanes.view.keys.as_ref().map_or(Some(0), |table| Some(lanes.owner(table.sole_key(whole)?)))?;
+        let steps = Request::all(whole).map(|request| self.plan(request, Kind::of(&request), lane, lanes));
         steps.collect::<Option<SmallVec<[_; 16]>>>()?.iter().for_each(|step| self.add(step));
         Some(())
     }
 
     #[inline(always)]
-    fn plan(&self, request: Request<'a>, kind: Kind, lanes: &mut Lanes) -> Option<Step<'a>> {
-        let lane = lane_for(lanes, &request)?;
+    fn plan(&self, request: Request<'a>, kind: Kind, lane: usize, lanes: &mut Lanes) -> Option<Step<'a>> {
         let course = self.rulebook.consult(kind, &request, &lanes.node(lane).capabilities);
         let verdict = match course {
             Course::Rewrite(_, write) => lanes.permits(lane, self.session).known(write, self.now)?,
@@ -194,7 +197,7 @@ impl<'a> Draft<'a> {
 fn lane_for(lanes: &Lanes, request: &Request<'_>) -> Option<usize> {
     let Some(table) = &lanes.view.keys else { return Some(0) };
     match table.locate(request) {
-        Keys::One(slot) => Some(lanes.resolve(Target::Slot(slot))),
+        Keys::One(key) => Some(lanes.owner(key)),
         Keys::None if Spread::of(request).is_none() => Some(lanes.home()),
         _ => None,
     }

@@ -4,6 +4,8 @@ use std::ops::{Index, IndexMut};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use redis_protocol::redis_keyslot;
+
 use super::Hangup;
 use crate::cluster::Keys;
 use crate::relay::ledger::Expect;
@@ -150,7 +152,7 @@ impl Lanes {
         let keys =
             self.view.keys.iter().flat_map(move |table| Request::all(requests).map(|request| table.locate(&request)));
         keys.filter_map(|keys| match keys {
-            Keys::One(slot) | Keys::Many(slot) => Some(slot),
+            Keys::One(key) | Keys::Many(key) => Some(redis_keyslot(key)),
             Keys::None | Keys::Hidden => None,
         })
     }
@@ -161,6 +163,11 @@ impl Lanes {
             Target::Anywhere => self.home(),
             Target::Lane(index) => index,
         }
+    }
+
+    #[inline]
+    pub fn owner(&self, key: &[u8]) -> usize {
+        self.resolve(Target::Slot(redis_keyslot(key)))
     }
 
     /// Whether [`Self::usual`] is about to give another link than the last time, on some lane.

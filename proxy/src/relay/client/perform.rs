@@ -10,6 +10,7 @@ use super::call::{Call, Carrier, last_error, rejections};
 use super::forward::Run;
 use super::lanes::Target;
 use super::{Client, Hangup};
+use crate::cluster::spread::Split;
 use crate::relay::ledger::{Answer, Expect};
 use crate::relay::permits::{Verdict, is_refusal};
 use crate::relay::rulebook::{Course, Rulebook};
@@ -33,7 +34,7 @@ enum Occasion {
 }
 
 impl Client {
-    pub(super) fn unit(&self, bytes: Bytes) -> Unit {
+    fn unit(&self, bytes: Bytes) -> Unit {
         Unit { target: self.lanes.target_of(&bytes), bytes }
     }
 
@@ -44,7 +45,31 @@ impl Client {
     }
 
     pub(super) async fn perform_one(&mut self, request: &Bytes) -> Result<Answer, Hangup> {
-        Ok(self.perform(&[self.unit(request.clone())]).await?.remove(0))
+        Ok(self.perform_each([request.clone()]).await?.remove(0))
+    }
+
+    /// One answer for each request or transaction. A request for several slots of a cluster is a unit on each.
+    pub(super) async fn perform_each(
+        &mut self,
+        wholes: impl IntoIterator<Item = Bytes>,
+    ) -> Result<Vec<Answer>, Hangup> {
+        let (mut units, mut splits) = (Vec::new(), Vec::new());
+        for whole in wholes {
+            let split = self.lanes.is_cluster().then(|| Split::of(&Request::parse(&whole)?)).flatten();
+            match &split {
+                Some(split) => {
+                    units.extend(split.parts().map(|(slot, bytes)| Unit { bytes, target: Target::Slot(slot) }))
+                }
+                None => units.push(self.unit(whole)),
+            }
+            splits.push(split);
+        }
+        let mut answers = self.perform(&units).await?.into_iter();
+        let answer = |split: Option<Split>| match split {
+            Some(split) => Some(Answer::of(split.join(answers.by_ref().map(|answer| answer.bytes)))),
+            None => answers.next(),
+        };
+        Ok(splits.into_iter().filter_map(answer).collect())
     }
 
     pub(super) fn needs_recovery(&self, answer: &Answer) -> bool {
@@ -72,7 +97,7 @@ impl Client {
             for bytes in batch::units(&run.requests) {
                 let unit = self.unit(run.requests.slice_ref(bytes));
                 let mut answer = replies.split_off_front(Request::all(bytes).count());
-                if self.is_redirect(&answer.bytes) {
+                if rejections(&answer).any(|error| self.is_redirect(error)) {
                     let call = self.prepare(&unit, &rulebook, Occasion::Redirect).await?;
                     answer = self.follow(&call, answer, run.replies.first_receipt().link.address.clone()).await?.0;
                 }
