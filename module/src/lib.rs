@@ -42,8 +42,8 @@ fn version_number() -> i32 {
     VERSION.split(['.', '-']).take(3).fold(0, |number, part| number * 100 + part.parse().unwrap_or(0))
 }
 
-fn build(ctx: &Ctx, args: &[&Str]) -> Result<Box<dyn Module>, String> {
-    Ok(Box::new(Lapse::new(ctx, Settings::from_args(args)?)))
+fn build(ctx: &Ctx, args: &[&Str]) -> Result<Lapse, String> {
+    Ok(Lapse::new(ctx, Settings::from_args(args)?))
 }
 
 impl Module for Lapse {
@@ -68,12 +68,19 @@ impl Module for Lapse {
         commands::run(&self.scope(ctx), id, args)
     }
 
+    #[inline(always)]
     fn filter(&self, ctx: &Ctx, command: &mut Pending) {
         filter::inspect(self, ctx, command);
     }
 
     fn key_event(&self, ctx: &Ctx, db: Db, event: &[u8], key: &Str) {
         lifecycle::key_event(self, ctx, db, event, key);
+    }
+
+    #[inline(always)]
+    fn wants_hash_event(&self, key: &Str) -> bool {
+        let key = key.bytes();
+        !self.records.borrow().is_empty() || self.index.borrow().may_hold(key)
     }
 
     fn server_event(&self, ctx: &Ctx, event: ServerEvent) {

@@ -58,9 +58,7 @@ fn turn_on(ctx: &Ctx, name: &str, why: &str) {
 /// name of an unknown setting.
 pub fn guard_config(ctx: &Ctx, command: &mut Pending) {
     let turns_off = |&name: &usize| command.arg_is(name, PREAMBLE) && command.arg_is(name + 1, "no");
-    if command.arg_is(1, "set")
-        && let Some(name) = (2..command.len()).step_by(2).find(turns_off)
-    {
+    if let Some(name) = (2..command.len()).step_by(2).find(turns_off) {
         command.replace(name, ctx.string(format!("{PREAMBLE} no (refused by lapse: it would drop every field TTL)")));
     }
 }

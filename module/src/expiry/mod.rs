@@ -42,7 +42,7 @@ pub struct Timer {
     armed: Cell<Option<(TimerId, Millis)>>,
     pace: Pace,
     turn: Cell<Option<Turn>>,
-    /// There was no `maxmemory` at the last cron, and no CONFIG since.
+    /// There was no `maxmemory` at the last cron, and no CONFIG SET since.
     unlimited_memory: Cell<bool>,
     pub shrinking: Shrinking,
     pub audit: Audit,
@@ -53,9 +53,9 @@ impl Timer {
         self.pace.note_command();
     }
 
-    /// Whether there may be a `maxmemory`.
-    pub fn watches_memory(&self) -> bool {
-        !self.unlimited_memory.get()
+    /// Every command asks. Reading the memory costs a third of what reading the clock does.
+    pub fn is_memory_full(&self, ctx: &Ctx) -> bool {
+        !self.unlimited_memory.get() && ctx.memory_ratio() >= FULL
     }
 
     pub fn config_changing(&self) {
@@ -136,12 +136,12 @@ fn schedule(scope: &Scope) {
 
 /// Deletes due fields, before the command that is in the filter evicts live keys or is refused for their sake.
 pub fn make_room(lapse: &Lapse, ctx: &Ctx) {
-    let needed = || passive::now_if_any_due(lapse, ctx).is_some() && ctx.memory_ratio() >= FULL;
+    let needed = || lapse.timer.is_memory_full(ctx) && passive::now_if_any_due(lapse, ctx).is_some();
     // Twice, since the server allocates for the first internal command that it runs, after that has ended.
     for _ in (0..2).take_while(|_| needed() && lapse.scope(ctx).expires_actively()) {
         ctx.in_command(|ctx| {
             let scope = lapse.scope(ctx);
-            while ctx.memory_ratio() >= FULL && expire_step(&scope, false) {}
+            while lapse.timer.is_memory_full(ctx) && expire_step(&scope, false) {}
         });
     }
 }

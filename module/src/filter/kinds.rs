@@ -14,10 +14,6 @@ pub struct Positions {
 }
 
 impl Positions {
-    pub fn is_first_only(self) -> bool {
-        (self.first, self.limit) == (1, 1)
-    }
-
     pub fn of(self, command: &Pending) -> impl Iterator<Item = &[u8]> + Clone {
         let mut position = self.first;
         let next = move || {
@@ -29,7 +25,7 @@ impl Positions {
     }
 }
 
-const fn one(first: usize) -> Positions {
+pub const fn one(first: usize) -> Positions {
     Positions { first, step: 1, limit: 1 }
 }
 
@@ -55,10 +51,13 @@ pub enum Effect {
 }
 
 #[derive(Clone, Copy)]
+#[repr(u8)]
 pub enum Kind {
     Hash(HashUse),
     /// Replaces the keys at these positions, whatever their type, with no event that the module follows.
     Overwrite(Positions),
+    /// The same for its first argument alone.
+    OverwriteFirst,
     /// Reads hashes by pattern, and may overwrite any key that it names.
     Sort,
     Copy,
@@ -94,8 +93,8 @@ const KINDS: &[(&[&str], Kind)] = {
         (&["hincrbyfloat"], named(one(2), RecordedWrite)),
         (&["hlen"], unnamed(Reach::Count)),
         (&["hgetall", "hkeys", "hvals", "hscan", "hrandfield", "dump"], unnamed(Reach::Whole)),
-        (&["set", "setex", "psetex", "sdiffstore", "sinterstore", "sunionstore"], Overwrite(one(1))),
-        (&["zdiffstore", "zinterstore", "zunionstore", "zrangestore", "geosearchstore"], Overwrite(one(1))),
+        (&["set", "setex", "psetex", "sdiffstore", "sinterstore", "sunionstore"], OverwriteFirst),
+        (&["zdiffstore", "zinterstore", "zunionstore", "zrangestore", "geosearchstore"], OverwriteFirst),
         (&["bitop"], Overwrite(one(2))),
         (&["mset"], Overwrite(every(1, 2))),
         (&["georadius", "georadiusbymember"], Overwrite(every(5, 1))),
@@ -114,15 +113,24 @@ const KINDS: &[(&[&str], Kind)] = {
     ]
 };
 
-/// Every command passes through here, so each name has a slot to itself: a hit is one comparison, most misses none.
-static SLOTS: [Option<(&str, &Kind)>; 256] = {
-    let mut slots = [None; 256];
+#[derive(Clone, Copy)]
+struct Slot {
+    signature: u64,
+    name: &'static str,
+    kind: &'static Kind,
+}
+
+/// Every command passes through here, so each name has a slot to itself, and one comparison decides for a short name.
+static SLOTS: [Slot; 256] = {
+    const VACANT: u64 = u64::MAX;
+    let mut slots = [Slot { signature: VACANT, name: "", kind: &Kind::Sort }; 256];
     let mut rows = KINDS;
     while let [(names, kind), other_rows @ ..] = rows {
         let mut names = *names;
         while let [name, other_names @ ..] = names {
-            let taken = slots[slot(name.as_bytes())].replace((*name, kind));
-            assert!(taken.is_none(), "two names share a slot: try other multipliers");
+            let signature = signature(name.as_bytes());
+            assert!(slots[slot(signature)].signature == VACANT, "two names share a slot: try other multipliers");
+            slots[slot(signature)] = Slot { signature, name, kind };
             names = other_names;
         }
         rows = other_rows;
@@ -130,25 +138,23 @@ static SLOTS: [Option<(&str, &Kind)>; 256] = {
     slots
 };
 
-/// The first three and the last in lower case, which is all of a short name. No other byte passes for a letter.
-const fn letters(name: &[u8]) -> u32 {
+/// The length, and the first three letters and the last in lower case. No other byte passes for a letter.
+const fn signature(name: &[u8]) -> u64 {
     const LOWER_CASE: u32 = 0x2020_2020;
     let ([first, second, third, ..], [.., last]) = (name, name) else { return 0 };
-    u32::from_le_bytes([*first, *second, *third, *last]) | LOWER_CASE
+    (name.len() as u64) << 32 | (u32::from_le_bytes([*first, *second, *third, *last]) | LOWER_CASE) as u64
 }
 
-const fn slot(name: &[u8]) -> usize {
+const fn slot(signature: u64) -> usize {
     const MULTIPLIER: u32 = 0xB596_41D3;
-    (letters(name).wrapping_add(name.len() as u32).wrapping_mul(MULTIPLIER) >> 24) as usize
+    ((signature as u32).wrapping_add((signature >> 32) as u32).wrapping_mul(MULTIPLIER) >> 24) as usize
 }
 
 #[inline(always)]
 pub fn classify(name: &[u8]) -> Option<&'static Kind> {
-    let (known, kind) = SLOTS[slot(name)]?;
-    let known = known.as_bytes();
-    let matches =
-        name.len() == known.len() && letters(name) == letters(known) && (name.len() <= 4 || is_same(name, known));
-    matches.then_some(kind)
+    let signature = signature(name);
+    let known = &SLOTS[slot(signature)];
+    (known.signature == signature && (name.len() <= 4 || is_same(name, known.name.as_bytes()))).then_some(known.kind)
 }
 
 #[inline(never)]

@@ -9,7 +9,7 @@ mod waiting;
 
 use std::cell::LazyCell;
 
-use self::kinds::{Effect, HashUse, Kind, Positions, classify, every};
+use self::kinds::{Effect, HashUse, Kind, Positions, classify, every, one};
 pub use self::records::Records;
 use self::waiting::Touched;
 pub use self::waiting::Waiting;
@@ -29,7 +29,7 @@ const FILTERS_ONCE: u32 = 0x07_02_00;
 #[inline(always)]
 pub fn inspect(lapse: &Lapse, ctx: &Ctx, command: &mut Pending) {
     lapse.timer.note_command();
-    if lapse.clock.is_frozen() || lapse.chores.any() || lapse.timer.watches_memory() {
+    if lapse.clock.is_frozen() || lapse.chores.any() || lapse.timer.is_memory_full(ctx) {
         catch_up(lapse, ctx);
     }
     match command.arg(0).and_then(|name| classify(name.bytes())) {
@@ -40,31 +40,34 @@ pub fn inspect(lapse: &Lapse, ctx: &Ctx, command: &mut Pending) {
     }
 }
 
+#[cold]
 #[inline(never)]
 fn catch_up(lapse: &Lapse, ctx: &Ctx) {
     lapse.clock.next_command(ctx);
     if lapse.chores.any() {
         chores::run_from_filter(lapse, ctx);
     }
-    if lapse.timer.watches_memory() {
-        expiry::make_room(lapse, ctx);
-    }
+    expiry::make_room(lapse, ctx);
 }
 
 /// True only if [`handle`] would do nothing: the command is about to run, on one key, which has no deadlines.
 #[inline(always)]
 fn is_bystander(lapse: &Lapse, command: &Pending, kind: &Kind) -> bool {
     let is_plain = match kind {
-        Kind::Overwrite(keys) => keys.is_first_only(),
+        Kind::OverwriteFirst => true,
         Kind::Hash(usage) => {
             lapse.version < FILTERS_ONCE && (usage.effect != Effect::RecordedWrite || lapse.records.borrow().is_empty())
         }
         _ => false,
     };
-    let index = lapse.index.borrow();
-    is_plain
-        && !lapse.waiting.borrow().any()
-        && (index.is_empty() || command.arg(1).is_some_and(|key| !index.may_hold(key.bytes())))
+    if !is_plain || lapse.waiting.borrow().any() {
+        return false;
+    }
+    if lapse.index.borrow().is_empty() {
+        return true;
+    }
+    let Some(key) = command.arg(1).map(Str::bytes) else { return false };
+    !lapse.index.borrow().may_hold(key)
 }
 
 /// A renamed command's event must be seen, and must not find an earlier command's record at the same address.
@@ -76,6 +79,7 @@ fn maybe_renamed(lapse: &Lapse, ctx: &Ctx, command: &Pending) {
     }
 }
 
+#[cold]
 #[inline(never)]
 fn handle(lapse: &Lapse, ctx: &Ctx, command: &mut Pending, kind: &Kind) {
     let in_transaction = || lapse.waiting.borrow().in_transaction();
@@ -98,6 +102,7 @@ fn handle(lapse: &Lapse, ctx: &Ctx, command: &mut Pending, kind: &Kind) {
         _ if lapse.native => {}
         Kind::Hash(usage) => use_hash(lapse, ctx, command, usage),
         Kind::Overwrite(keys) => overwrite(lapse, ctx, command, keys),
+        Kind::OverwriteFirst => overwrite(lapse, ctx, command, one(1)),
         Kind::Sort => {
             expire_touched(lapse, ctx, &Touched::unknown());
             lapse.waiting.borrow_mut().note_unknown_touch();
@@ -105,10 +110,11 @@ fn handle(lapse: &Lapse, ctx: &Ctx, command: &mut Pending, kind: &Kind) {
         }
         Kind::Copy => lifecycle::record_copy(lapse, command),
         Kind::Migrate => migrate::redirect(lapse, ctx, command),
-        Kind::Config => {
+        Kind::Config if command.arg_is(1, "set") => {
             lapse.timer.config_changing();
             startup::guard_config(ctx, command);
         }
+        Kind::Config => {}
         Kind::Psync => replicas::vet_psync(lapse, ctx, command),
     }
 }

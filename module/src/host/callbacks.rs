@@ -1,5 +1,6 @@
 //! The functions that the server calls, and the state that they share.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::panic::{self, AssertUnwindSafe};
@@ -8,8 +9,8 @@ use std::ptr;
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleIO, RedisModuleString};
 
 use super::{
-    Caller, CommandSpec, Ctx, Error, InfoSection, Level, LoadEvent, Module, Pending, RdbReader, RdbWriter, ServerEvent,
-    Str, log,
+    Caller, CommandSpec, Ctx, Error, InfoSection, Level, LoadEvent, Loaded, Module, Pending, RdbReader, RdbWriter,
+    ServerEvent, Str, log,
 };
 use crate::index::Db;
 
@@ -24,7 +25,7 @@ type Work = *mut dyn FnMut(&Ctx);
 
 /// The server's callbacks carry no pointer of ours, so they meet here.
 pub(super) struct Shared {
-    pub module: Cell<Option<&'static dyn Module>>,
+    pub module: Cell<Option<&'static Loaded>>,
     /// A context with a client of its own, for the callbacks that get none.
     pub detached: Cell<*mut RedisModuleCtx>,
     pub data_type: Cell<*mut raw::RedisModuleType>,
@@ -93,15 +94,17 @@ impl Ctx {
 pub(super) unsafe fn guard<R>(raw: *mut RedisModuleCtx, body: impl FnOnce(&Ctx) -> R) -> Option<R> {
     // SAFETY: the caller's promise; the context does not outlive this function.
     let ctx = unsafe { Ctx::new(raw) };
-    let report = |panic: Box<dyn std::any::Any + Send>| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
-        log(&ctx, Level::Warning, format_args!("Internal error, please report it: {}", text.unwrap_or("a panic")));
-    };
-    panic::catch_unwind(AssertUnwindSafe(|| body(&ctx))).map_err(report).ok()
+    panic::catch_unwind(AssertUnwindSafe(|| body(&ctx))).map_err(|panic| report(&ctx, panic)).ok()
+}
+
+#[cold]
+fn report(ctx: &Ctx, panic: Box<dyn Any + Send>) {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
+    log(ctx, Level::Warning, format_args!("Internal error, please report it: {}", text.unwrap_or("a panic")));
 }
 
 /// [`guard`] for the callbacks that are registered once the module exists.
-pub(super) unsafe fn enter<R>(raw: *mut RedisModuleCtx, body: impl FnOnce(&dyn Module, &Ctx) -> R) -> Option<R> {
+pub(super) unsafe fn enter<R>(raw: *mut RedisModuleCtx, body: impl FnOnce(&Loaded, &Ctx) -> R) -> Option<R> {
     let module = SHARED.module.get()?;
     // SAFETY: the caller's promise.
     unsafe { guard(raw, |ctx| body(module, ctx)) }
@@ -118,7 +121,7 @@ pub(super) unsafe extern "C" fn command<const ID: usize>(
 }
 
 unsafe fn dispatch(id: usize, raw: *mut RedisModuleCtx, args: &[&Str]) {
-    let run = |module: &dyn Module, ctx: &Ctx| {
+    let run = |module: &Loaded, ctx: &Ctx| {
         let spec = SHARED.commands[id].get().expect("the command was registered");
         // Redis 6.2 cannot be told a module command's arity.
         let fits = if spec.arity < 0 { args.len() as i32 >= -spec.arity } else { args.len() as i32 == spec.arity };
@@ -153,6 +156,7 @@ pub(super) unsafe extern "C" fn filter(command: *mut raw::RedisModuleCommandFilt
 
 /// The module gets the detached context. On Redis 6.2 what that propagates comes before the command that fired the
 /// event, as it always does on later servers; through the event's own it would come before or after.
+#[inline(never)]
 pub(super) unsafe extern "C" fn key_event(
     raw: *mut RedisModuleCtx,
     _class: c_int,
@@ -167,6 +171,20 @@ pub(super) unsafe extern "C" fn key_event(
         }
     }
     OK
+}
+
+/// Every HSET on the server comes through here, and most concern nobody.
+pub(super) unsafe extern "C" fn hash_event(
+    raw: *mut RedisModuleCtx,
+    class: c_int,
+    event: *const c_char,
+    key: *mut RedisModuleString,
+) -> c_int {
+    // SAFETY: these are the arguments of a key event.
+    unsafe {
+        let is_wanted = enter(raw, |module, _| module.wants_hash_event(Str::from_raw(key)));
+        if is_wanted == Some(false) { OK } else { key_event(raw, class, event, key) }
+    }
 }
 
 pub(super) const SERVER_EVENTS: [u64; 9] = [

@@ -7,7 +7,7 @@ use std::{mem, ptr};
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
 
 use super::callbacks::{self, ERR, INTERNAL, MAX_COMMANDS, OK, SHARED};
-use super::{CommandSpec, Ctx, KeyUse, Manifest, OwnedStr, SettingSpec, Str};
+use super::{CommandSpec, Ctx, KeyUse, Manifest, Module, OwnedStr, SettingSpec, Str};
 
 const OLDEST_SERVER: u32 = 0x06_02_00;
 
@@ -57,7 +57,7 @@ fn load(ctx: &Ctx, args: &[&Str]) -> Result<(), String> {
     if unsafe { raw::RedisModule_GetServerVersion }.is_none() || ctx.version() < OLDEST_SERVER {
         return Err("Lapse needs Redis 6.2 or later".into());
     }
-    let module = &*Box::leak(crate::build(ctx, args)?);
+    let module = &*Box::leak(Box::new(crate::build(ctx, args)?));
     SHARED.module.set(Some(module));
     let manifest = module.manifest(ctx);
     register_settings(ctx, &manifest.settings)?;
@@ -104,7 +104,7 @@ impl Ctx {
     pub fn follow_hash_events(&self) {
         let class = raw::REDISMODULE_NOTIFY_HASH;
         // SAFETY: the callback has the signature that the server expects.
-        unsafe { api!(RedisModule_SubscribeToKeyspaceEvents)(self.raw, class, Some(callbacks::key_event)) };
+        unsafe { api!(RedisModule_SubscribeToKeyspaceEvents)(self.raw, class, Some(callbacks::hash_event)) };
     }
 }
 

@@ -16,7 +16,12 @@
 
 /// The API function of this name. Those that some supported server lacks are read from `raw` instead.
 macro_rules! api {
-    ($name:ident) => {{ redis_module::raw::$name }.expect(concat!("the server lacks ", stringify!($name)))};
+    ($name:ident) => {{ redis_module::raw::$name }.unwrap_or_else(|| $crate::host::lacks(stringify!($name)))};
+}
+
+#[cold]
+fn lacks(function: &str) -> ! {
+    panic!("the server lacks {function}")
 }
 
 #[cfg(not(test))]
@@ -47,6 +52,9 @@ pub use string::{OwnedStr, Str};
 
 use crate::index::Db;
 
+/// The one [`Module`]. A trait object would keep the filter from being compiled into its callback.
+type Loaded = crate::state::Lapse;
+
 /// What the server can ask of the module.
 pub trait Module {
     /// What to register. The module is not called again until its settings have been applied.
@@ -61,6 +69,8 @@ pub trait Module {
     fn filter(&self, ctx: &Ctx, command: &mut Pending);
     /// Sees every generic, expiry, eviction and load event but the module's own.
     fn key_event(&self, ctx: &Ctx, db: Db, event: &[u8], key: &Str);
+    /// After [`Ctx::follow_hash_events`], it also sees those for which this holds.
+    fn wants_hash_event(&self, key: &Str) -> bool;
     fn server_event(&self, ctx: &Ctx, event: ServerEvent);
     fn timer(&self, ctx: &Ctx);
     fn info(&self, ctx: &Ctx, section: &mut InfoSection);

@@ -33,6 +33,7 @@ impl Str {
         self.0.get()
     }
 
+    #[inline(always)]
     pub fn bytes(&self) -> &[u8] {
         let mut len = 0;
         // SAFETY: the string is alive, and the server does not change one that a module can see.

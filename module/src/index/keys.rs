@@ -21,30 +21,6 @@ pub struct Keys {
     table: Table<Vec<Fields>>,
     fields: usize,
     field_bytes: usize,
-    prefixes: Prefixes,
-}
-
-/// How keys have begun, as a small Bloom filter that only grows. Applications name keys by kind, so this answers most
-/// questions about other kinds of key, which every SET and HSET asks, for a tenth of the cost of a search.
-#[derive(Default)]
-struct Prefixes([u64; 8]);
-
-impl Prefixes {
-    fn bit(key: &[u8]) -> (usize, u64) {
-        let prefix = key.first_chunk().map_or(key.len() as u32, |bytes| u32::from_le_bytes(*bytes));
-        let bit = prefix.wrapping_mul(0x9E37_79B1) >> 23;
-        (bit as usize / 64, 1 << (bit % 64))
-    }
-
-    fn add(&mut self, key: &[u8]) {
-        let (word, bit) = Self::bit(key);
-        self.0[word] |= bit;
-    }
-
-    fn may_have(&self, key: &[u8]) -> bool {
-        let (word, bit) = Self::bit(key);
-        self.0[word] & bit != 0
-    }
 }
 
 impl Keys {
@@ -62,10 +38,6 @@ impl Keys {
 
     pub fn earliest(&self) -> Millis {
         self.table.earliest()
-    }
-
-    pub fn may_have(&self, key: &[u8]) -> bool {
-        self.prefixes.may_have(key)
     }
 
     pub fn get(&self, key: &[u8]) -> Option<&Fields> {
@@ -119,7 +91,6 @@ impl Keys {
             if !fields.is_empty() {
                 self.fields += fields.len();
                 self.field_bytes += fields.allocated();
-                self.prefixes.add(key);
                 self.table.insert(name, fields.earliest(), fields);
             }
             return result;
@@ -158,7 +129,7 @@ impl Keys {
 
     #[inline]
     fn find(&self, key: &[u8]) -> Option<Place> {
-        self.may_have(key).then(|| self.table.find(Name::new(key)))?
+        self.table.find(Name::new(key))
     }
 
     fn remove_at(&mut self, place: Place) -> Fields {

@@ -17,6 +17,7 @@ mod bounds;
 mod fields;
 mod keys;
 mod page;
+mod prefixes;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -27,6 +28,7 @@ use std::mem;
 pub use fields::{Fields, Update};
 use keys::Keys;
 pub use page::Name;
+use prefixes::Prefixes;
 
 /// Milliseconds since 1970. A field is *due* once its deadline is less than the time now.
 pub type Millis = u64;
@@ -41,6 +43,8 @@ pub const NEVER: Millis = Millis::MAX;
 pub struct Index {
     /// Only the databases that have deadlines: one or two on most servers.
     dbs: Vec<(Db, Keys)>,
+    /// Of every key that has had deadlines since the index was last empty.
+    prefixes: Prefixes,
 }
 
 /// Fields that are due and still there.
@@ -91,7 +95,7 @@ impl Index {
     }
 
     pub fn get(&self, db: Db, key: &[u8]) -> Option<&Fields> {
-        self.dbs[self.position(db)?].1.get(key)
+        self.dbs[self.position_for(db, key)?].1.get(key)
     }
 
     pub fn may_be_due(&self, db: Db, key: &[u8], now: Millis) -> bool {
@@ -99,8 +103,9 @@ impl Index {
     }
 
     /// A quick [`Self::holds`] that errs towards yes.
+    #[inline(always)]
     pub fn may_hold(&self, key: &[u8]) -> bool {
-        self.dbs.iter().any(|(_, keys)| keys.may_have(key))
+        self.prefixes.may_have(key)
     }
 
     /// Starts to fetch what a search for `key` will read.
@@ -110,7 +115,7 @@ impl Index {
 
     /// Whether `key` has deadlines in any database.
     pub fn holds(&self, key: &[u8]) -> bool {
-        self.dbs.iter().any(|(_, keys)| keys.get(key).is_some())
+        self.may_hold(key) && self.dbs.iter().any(|(_, keys)| keys.get(key).is_some())
     }
 
     /// Each database in which `key` has deadlines.
@@ -149,12 +154,19 @@ impl Index {
             let mut fields = Fields::default();
             let result = change(&mut fields);
             if !fields.is_empty() {
+                if self.is_empty() {
+                    self.prefixes = Prefixes::default();
+                }
                 self.dbs.push((db, Keys::default()));
                 self.replace(db, key, fields);
             }
             return result;
         };
-        let result = self.dbs[position].1.edit(key, now, change);
+        let keys = &mut self.dbs[position].1;
+        let (before, result) = (keys.len(), keys.edit(key, now, change));
+        if keys.len() > before {
+            self.prefixes.add(key);
+        }
         self.drop_if_empty(position);
         result
     }
@@ -165,14 +177,14 @@ impl Index {
     }
 
     pub fn remove(&mut self, db: Db, key: &[u8]) -> Option<Fields> {
-        let position = self.position(db)?;
+        let position = self.position_for(db, key)?;
         let fields = self.dbs[position].1.remove(key);
         self.drop_if_empty(position);
         fields
     }
 
     pub fn remove_db(&mut self, db: Db) -> Index {
-        Self { dbs: self.dbs.extract_if(.., |(id, _)| *id == db).collect() }
+        Self { dbs: self.dbs.extract_if(.., |(id, _)| *id == db).collect(), prefixes: self.prefixes }
     }
 
     pub fn swap_dbs(&mut self, first: Db, second: Db) {
@@ -193,6 +205,11 @@ impl Index {
 
     fn position(&self, db: Db) -> Option<usize> {
         self.dbs.iter().position(|(id, _)| *id == db)
+    }
+
+    /// Of the database, if it may hold the key.
+    fn position_for(&self, db: Db, key: &[u8]) -> Option<usize> {
+        self.may_hold(key).then(|| self.position(db))?
     }
 
     fn drop_if_empty(&mut self, position: usize) {

@@ -14,13 +14,6 @@ pub enum Change {
 }
 
 pub fn changed(lapse: &Lapse, ctx: &Ctx, db: Db, key: &Str, change: Change) {
-    if !lapse.records.borrow().is_empty() || lapse.index.borrow().may_hold(key.bytes()) {
-        follow(lapse, ctx, db, key, change);
-    }
-}
-
-#[inline(never)]
-fn follow(lapse: &Lapse, ctx: &Ctx, db: Db, key: &Str, change: Change) {
     let mut records = lapse.records.borrow_mut();
     let record = records.take(key.address(), key.bytes());
     if !lapse.tracks(db, key.bytes()) {
