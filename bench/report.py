@@ -8,6 +8,8 @@ from typing import NamedTuple
 class Peer(NamedTuple):
     name: str
     value: float
+    paired_ratio: float | None = None
+    """The median of each round's ratio, where that was taken."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Row:
 
     @property
     def score(self) -> float:
-        return self.value / self.peer.value if self.peer else self.value
+        return (self.peer.paired_ratio or self.value / self.peer.value) if self.peer else self.value
 
     @property
     def met(self) -> bool | None:
