@@ -1,9 +1,11 @@
 //! Which of a client's requests may be on their way to a cluster together.
 //!
 //! While a slot moves, a node puts off what has several keys there with TRYAGAIN, and serves the requests behind it.
-//! That is harmless if those use other slots, or if none of them writes.
+//! So nothing on that slot may follow it. Nor may a write share a slot with a compound request, since without the
+//! module its TTL comes only after the batch.
 
 use hashbrown::HashMap;
+use hashbrown::hash_map::OccupiedError;
 use redis_protocol::redis_keyslot;
 
 use super::spread::Spread;
@@ -19,10 +21,11 @@ pub enum Shape {
     Compound,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Use {
     has_write: bool,
     has_compound: bool,
+    may_be_put_off: bool,
 }
 
 /// The slots that a batch uses so far.
@@ -43,14 +46,16 @@ impl<'a> Claims<'a> {
         if let Some(Spread::BySlot(width, _)) = Spread::of(&first).filter(|_| first.argument_count() > 1) {
             let mut slots: Vec<_> = first.arguments().step_by(width).map(redis_keyslot).collect();
             slots.sort_unstable();
-            slots.dedup();
-            return slots.iter().all(|&slot| self.claim(slot, has_write, Shape::Compound)).then_some(Shape::Compound);
+            let part = |keys: &[u16]| Use { has_write, has_compound: true, may_be_put_off: keys.len() > 1 };
+            return slots.chunk_by(u16::eq).all(|keys| self.claim(keys[0], part(keys))).then_some(Shape::Compound);
         }
         let mut places = batch::commands(unit).map(|request| self.place(&request));
         let (slot, shape) = places.next()??;
         let is_one_slot = places.all(|place| place.is_some_and(|(other, _)| other == slot));
         let shape = if first.frame().len() < unit.len() { Shape::Compound } else { shape };
-        (is_one_slot && self.claim(slot, has_write, shape)).then_some(shape)
+        let has_compound = shape == Shape::Compound;
+        let new = Use { has_write, has_compound, may_be_put_off: has_compound };
+        (is_one_slot && self.claim(slot, new)).then_some(shape)
     }
 
     /// A script may use slots that it does not name.
@@ -64,12 +69,12 @@ impl<'a> Claims<'a> {
         }
     }
 
-    fn claim(&mut self, slot: u16, has_write: bool, shape: Shape) -> bool {
-        let is_first = !self.slots.contains_key(&slot);
-        let used = self.slots.entry(slot).or_default();
-        used.has_write |= has_write;
-        used.has_compound |= shape == Shape::Compound;
-        is_first || !(used.has_write && used.has_compound)
+    fn claim(&mut self, slot: u16, new: Use) -> bool {
+        let Err(OccupiedError { mut entry, .. }) = self.slots.try_insert(slot, new) else { return true };
+        let old = *entry.get();
+        let (has_write, has_compound) = (old.has_write || new.has_write, old.has_compound || new.has_compound);
+        entry.insert(Use { has_write, has_compound, ..new });
+        !(old.may_be_put_off || has_write && has_compound)
     }
 }
 
@@ -102,6 +107,12 @@ mod tests {
         for units in ["MGET a b; INCR {b}1", "DEL a b; GET b", "INCR b; MGET a b", "MULTI, INCR a, EXEC; GET a"] {
             assert_eq!(batched(units), 1, "{units}");
         }
+    }
+
+    #[test]
+    fn nothing_follows_several_keys_on_their_slot() {
+        assert_eq!(batched("GET a; MGET {a}1 b {a}2; GET b; GET a"), 3);
+        assert_eq!(batched("MULTI, GET {a}1, GET {a}2, EXEC; GET a"), 1);
     }
 
     #[test]

@@ -80,8 +80,13 @@ impl KeyTable {
                 _ => Keys::None,
             },
             Some(Position::AfterKeyword(keyword)) => {
-                let found = request.arguments().position(|word| word.eq_ignore_ascii_case(keyword.as_bytes()));
-                found.map_or(Keys::None, |index| at(index + 1, Keys::Many))
+                let is_keyword = |word: &[u8]| word.eq_ignore_ascii_case(keyword.as_bytes());
+                let mut words = request.arguments();
+                match words.position(is_keyword) {
+                    // The first may be a name, such as a consumer group's.
+                    Some(_) if words.any(is_keyword) => Keys::Hidden,
+                    found => found.map_or(Keys::None, |index| at(index + 1, Keys::Many)),
+                }
             }
             Some(Position::Subcommands(table)) => table.locate_under(&Word::subcommand(request), request),
             Some(Position::Hidden) => Keys::Hidden,

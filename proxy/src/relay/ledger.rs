@@ -16,9 +16,12 @@ use crate::session::{Arrival, Subscriptions, Verb};
 /// From this many bytes, the rest of a string is worth a read of its own.
 const LARGE_STRING: usize = 64 * 1024;
 
-/// How the errors begin after which a server hangs up. None can come on a shared link, unless a script makes it up.
-const FAREWELLS: [&str; 5] = [
-    "-ERR Protocol error",
+/// How the errors begin after which a server hangs up. Only a private link looks for them: on a shared one, a script
+/// that made one up would close other clients.
+const FAREWELLS: [&str; 7] = [
+    "-ERR Protocol error: invalid bulk length",
+    "-ERR Protocol error: invalid multibulk length",
+    "-ERR Protocol error: unauthenticated",
     "-ERR max number of clients",
     "-DENIED Redis is running in protected mode",
     "-DENIED Running in protected mode",

@@ -117,8 +117,10 @@ fn a_scripts_error_is_not_taken_for_a_hangup() {
     let rig = Rig::plain("");
     let mut client = rig.client();
     client.must("CLIENT SETNAME own-connection");
-    let large = format!("return redis.error_reply('DENIED over quota') --{}", "x".repeat(1 << 20));
-    assert_error(client.call(&args!["EVAL", large, 0]), "DENIED");
+    for error in ["DENIED over quota", "ERR Protocol error: bad payload"] {
+        let large = format!("return redis.error_reply('{error}') --{}", "x".repeat(1 << 20));
+        assert_error(client.call(&args!["EVAL", large, 0]), error);
+    }
     assert_eq!(client.run("CLIENT GETNAME"), "own-connection");
 }
 

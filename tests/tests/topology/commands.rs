@@ -198,3 +198,14 @@ fn every_shard_sees_the_client_as_its_own_user() {
         assert!(client.run(format!("HSET ad:{{{key}}} user 1")).error().starts_with("NOPERM"));
     }
 }
+
+#[test]
+fn a_group_called_streams_is_not_taken_for_the_keyword() {
+    let (_cluster, proxy) = three_shards(false, "");
+    let mut client = proxy.client();
+    client.must("XADD a 1-1 field value");
+    client.must("XGROUP CREATE a streams 0");
+    let replies =
+        client.pipeline([args!["XREADGROUP", "GROUP", "streams", "b", "STREAMS", "a", ">"], args!["DEL", "a"]]);
+    assert!(matches!(&replies[0], Reply::Array(streams) if streams.len() == 1), "{replies:?}");
+}

@@ -43,6 +43,22 @@ fn a_key_in_a_migrating_slot_is_asked_for_and_the_map_stays() {
 }
 
 #[test]
+fn a_read_does_not_see_an_older_value_than_the_one_before_it() {
+    let (cluster, proxy) = three_shards(false, "");
+    let mut client = proxy.client();
+    client.must("MSET {a}moved 1 {a}stayed old");
+    let migration = Migration::begin("a", &cluster.nodes[2], &cluster.nodes[0]);
+    migration.carry("{a}moved");
+    client.send_bytes(b"MGET {a}moved {a}stayed\r\nGET {a}stayed\r\n");
+    eventually("the proxy retries", || proxy.metric("lapse_redirects_total") > 2.0);
+    proxy.client().must("SET {a}stayed new");
+    migration.carry("{a}stayed");
+    migration.finish();
+    assert_eq!(client.read().texts(), ["1", "new"]);
+    assert_eq!(client.read(), "new");
+}
+
+#[test]
 fn a_blocked_client_follows_its_slot() {
     let (cluster, proxy) = three_shards(false, "");
     let mut waiter = proxy.client();
