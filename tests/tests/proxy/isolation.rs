@@ -3,7 +3,7 @@
 use std::net::Shutdown;
 use std::thread;
 
-use lapse_tests::{Client, Reply, args, eventually};
+use lapse_tests::{Client, Launch, Reply, args, eventually};
 
 use crate::rig::*;
 
@@ -110,6 +110,18 @@ fn a_request_that_the_server_hangs_up_on_costs_only_its_client() {
             }
         },
     );
+}
+
+#[test]
+fn a_blocked_client_that_a_demotion_dismisses_takes_its_connection_along() {
+    let (rig, primary) = (Rig::plain(""), Launch::plain().start());
+    let (mut blocked, mut direct) = (rig.client(), rig.server.client());
+    blocked.send("BLPOP jobs 0");
+    eventually("it blocks", || direct.run("INFO clients").text().contains("blocked_clients:1"));
+    direct.must(format!("REPLICAOF 127.0.0.1 {}", primary.port()));
+    assert_error(blocked.read(), "UNBLOCKED");
+    blocked.assert_closed();
+    assert_eq!(rig.client().run("CLIENT GETNAME"), Reply::Nil);
 }
 
 #[test]
