@@ -136,8 +136,7 @@ impl Monitor {
             self.fleet.refresh().await.ok();
         }
         let (old, topology) = (self.views.borrow().clone(), self.fleet.topology().clone());
-        let checks =
-            topology.primaries().map(|address| timeout(PATIENCE, self.fleet.with(address, Capabilities::detect)));
+        let checks = topology.primaries().map(|address| timeout(PATIENCE, self.check(address)));
         let (outcomes, now) = (join_all(checks).await, Instant::now());
         let (nodes, last_seen): (Vec<_>, _) = (topology.primaries().cloned().zip(outcomes))
             .map(|(address, outcome)| {
@@ -158,6 +157,14 @@ impl Monitor {
         if nodes != old.nodes || topology != old.topology {
             report(&old.nodes, &nodes);
             self.views.send_replace(Arc::new(View { topology, nodes, keys: old.keys.clone() }));
+        }
+    }
+
+    async fn check(&self, address: &Address) -> Result<Capabilities, UpstreamError> {
+        match self.fleet.with(address, Capabilities::detect).await {
+            // The connection may date from before a restart, and a write may be waiting to hear what the node is now.
+            Err(UpstreamError::Lost { .. }) => self.fleet.with(address, Capabilities::detect).await,
+            outcome => outcome,
         }
     }
 }

@@ -39,6 +39,8 @@ pub enum Course {
 /// Why a write got no TTL.
 pub enum Obstacle<'a> {
     Server(Objection),
+    /// The monitor has not yet confirmed that, so nothing else was tried.
+    ModuleGone,
     Acl {
         user: &'a [u8],
         means: &'a [Means],
@@ -124,7 +126,7 @@ impl Rulebook {
     pub fn record(&self, course: Course, verdict: Verdict, identity: &Identity, request: &Request<'_>) {
         let key = || request.argument(0).unwrap_or_default();
         match (course, verdict) {
-            (Course::Pass | Course::Attach(..), _) | (Course::Rewrite(..), Verdict::Neither | Verdict::Missing) => {}
+            (Course::Pass | Course::Attach(..), _) | (Course::Rewrite(..), Verdict::Neither) => {}
             (Course::Rewrite(rule, _), Verdict::Both) | (Course::Observe(rule), _) => self.count(rule),
             (Course::Rewrite(rule, _), Verdict::OriginalOnly) => {
                 self.unenforced(
@@ -133,6 +135,7 @@ impl Rulebook {
                     Obstacle::Acl { user: identity.user(), means: &HashWrite::ALL.map(Means::Module) },
                 );
             }
+            (Course::Rewrite(rule, _), Verdict::Missing) => self.unenforced(rule, key(), Obstacle::ModuleGone),
             (Course::Impossible(rule, objection), _) => self.unenforced(rule, key(), Obstacle::Server(objection)),
             (Course::Managed(rule), _) => self.note_management(rule, request.name(), key()),
         }
@@ -166,7 +169,7 @@ impl Rulebook {
 
     pub fn unenforced(&self, rule: usize, key: &[u8], obstacle: Obstacle<'_>) {
         let (reason, subject) = match obstacle {
-            Obstacle::Server(_) => ("server", &b""[..]),
+            Obstacle::Server(_) | Obstacle::ModuleGone => ("server", &b""[..]),
             Obstacle::Acl { user, .. } => ("acl", user),
             Obstacle::Error(_) => ("error", &b""[..]),
             Obstacle::Transaction => ("transaction", &b""[..]),
@@ -208,6 +211,7 @@ impl Display for Obstacle<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Server(objection) => objection.fmt(f),
+            Self::ModuleGone => f.write_str("the server no longer has the module"),
             Self::Acl { user, means } => {
                 let commands = means.iter().flat_map(|means| means.commands()).collect::<Vec<_>>().join(" +");
                 write!(f, "its user may not attach one; fix: ACL SETUSER {} +{commands}", Printable(user).shortened())

@@ -55,20 +55,31 @@ fn a_transaction_that_changes_db_puts_no_ttl_on_a_namesake() {
 }
 
 #[test]
-fn no_write_fails_when_the_server_comes_back_without_the_module() {
+fn no_write_fails_or_lacks_its_ttl_when_the_server_comes_back_without_the_module() {
     for commands in ["HSET ad:1 a 1; HLEN ad:1", "MULTI; HSET ad:1 a 1; EXEC"] {
         for send in WHOLE_AND_STEPWISE {
             let mut rig = Rig::with_module(KEY_RULE);
             let mut client = rig.client();
-            client.must("HSET ad:1 a 1");
+            client.must("HSET ad:2 a 1");
             rig.server.launch.module = None;
             rig.server.restart();
             eventually("the server is reached", || client.run("PING") == "PONG");
             let replies = send(&mut client, commands);
             assert!(!replies.iter().any(Reply::is_error), "{replies:?}");
-            eventually("writes get their TTL", || client.batch("HSET ad:2 a 1; PTTL ad:2")[1].int() > 0);
+            assert!(rig.key_ttl("ad:1") > 0, "{commands}");
         }
     }
+}
+
+#[test]
+fn a_write_is_counted_as_unenforced_if_the_module_is_gone_and_the_server_will_not_say_so() {
+    let mut rig = Rig::with_module(KEY_RULE);
+    let mut client = rig.warm_client();
+    rig.server.launch = Launch::plain().set(r#"rename-command COMMAND """#);
+    rig.server.restart();
+    eventually("a write succeeds", || !client.run("HSET ad:1 a 1").is_error());
+    assert_eq!(rig.proxy.metric(r#"lapse_unenforced_writes_total{reason="server""#), 1.0);
+    rig.proxy.await_log("no longer has the module");
 }
 
 #[test]
@@ -80,10 +91,8 @@ fn a_field_rule_is_counted_as_unenforced_until_the_module_is_back() {
     let mut client = rig.warm_client();
     rig.server.launch.module = None;
     rig.server.restart();
-    eventually("a write is counted", || {
-        !client.run("HSET ad:1 a 1").is_error()
-            && rig.proxy.metric(r#"lapse_unenforced_writes_total{reason="server""#) > 0.0
-    });
+    eventually("a write succeeds", || !client.run("HSET ad:1 a 1").is_error());
+    assert_eq!(rig.proxy.metric(r#"lapse_unenforced_writes_total{reason="server""#), 1.0);
     rig.proxy.await_log("load the Lapse module");
     rig.server.launch = Launch::with_module();
     rig.server.restart();

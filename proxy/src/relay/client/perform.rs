@@ -164,7 +164,8 @@ impl Client {
                     rulebook.consult(kind, &request, &self.lanes.node(self.lanes.resolve(unit.target)).capabilities);
             }
             rulebook.apply(course, verdict, &request, &unit.bytes, &mut splice);
-            if occasion == Occasion::First || occasion == Occasion::Refusal && verdict == Verdict::OriginalOnly {
+            let is_setback = matches!(verdict, Verdict::OriginalOnly | Verdict::Missing);
+            if occasion == Occasion::First || occasion == Occasion::Refusal && is_setback {
                 rulebook.record(course, verdict, &self.session.identity, &request);
             }
             (count, writes) = (count + 1, writes || kind.may_write(&request));
