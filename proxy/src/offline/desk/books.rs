@@ -208,7 +208,9 @@ impl Books {
                 Verdict::Copy => {}
                 Verdict::Overtaken => tracing::info!(%ad, source, "offline event passed over: the ad is online again"),
                 Verdict::TooLate => refuse(source, &entry.ad, "it is too old to tell whether the ad has come back"),
-                Verdict::NoRoom => refuse(source, &entry.ad, format!("{MAX_ENTRIES} events are pending")),
+                Verdict::NoRoom => {
+                    refuse(source, &entry.ad, format!("the journal has {MAX_ENTRIES} entries: resend it later"))
+                }
             }
         }
     }

@@ -82,7 +82,8 @@ impl Desk {
         while self.persist(Self::sync).await? && !self.is_out_of_memory {}
         let ads = ads().await?;
         let (books, series) = (&mut self.books, fastrand::u64(..));
-        anyhow::ensure!(books.journal.len() + ads.len() <= MAX_ENTRIES, "at most {MAX_ENTRIES} events can be pending");
+        let has_room = books.journal.len() + ads.len() <= MAX_ENTRIES;
+        anyhow::ensure!(has_room, "the journal holds at most {MAX_ENTRIES} entries: wait for pending jobs to finish");
         for (ad, index) in ads.into_iter().zip(0..) {
             let (scope, label) = (books.plan.command_scope(), Label { series, index: StreamId(0, index) });
             let entry = Entry { event, ad, source: COMMAND_SOURCE.into(), scope, label };

@@ -75,7 +75,7 @@ impl Report {
         patterns.sort_by_cached_key(|row| (Reverse(row.bytes), row.pattern.clone()));
         let notes = [
             (!complete, "The scan did not finish: these figures cover only a part of the keys."),
-            (is_disturbed, "Keys moved between nodes during the scan, so the figures are approximate."),
+            (is_disturbed, "Slots moved or a node failed over during the scan, so the figures are approximate."),
             (patterns.iter().any(|row| row.fields_estimated), "A figure with ~ is estimated from a sample."),
             (
                 patterns.iter().any(|row| row.kind == "hash" && row.fields.is_none()),

@@ -129,13 +129,13 @@ impl fmt::Display for Report {
             writeln!(f, "Left alone, since only hashes are swept: {}.", counted(self.not_hashes, "matching key"))?;
         }
         if self.approximate {
-            writeln!(f, "Keys moved between nodes during the sweep, so the figures are approximate.")?;
+            writeln!(f, "Slots moved or a node failed over during the sweep, so the figures are approximate.")?;
         }
         for db in &self.unswept_dbs {
             writeln!(f, "Db {db} has keys too, and was not swept (--db {db}).")?;
         }
         if !self.complete {
-            writeln!(f, "The sweep did not finish.")?;
+            writeln!(f, "The sweep did not finish. Run it again to do the rest.")?;
         }
         match &self.undo_file {
             Some(path) => writeln!(f, "To take it back: lapse undo --config FILE {path}"),
