@@ -70,7 +70,7 @@ const CONNECTION: &[&str] = &[
     "RPUSH queue x; BLPOP queue 0.002",
     "BLPOP empty 0.002",
     "WAIT 0 0",
-    "WAIT {value} 1",
+    "WAIT {replicas} 1",
     "SCRIPT EXISTS 0",
     "KEYS m?p",
 ];
@@ -168,6 +168,8 @@ fn request(template: &str, random: &mut Rng) -> BString {
                 "{key}" => random.choice(["ad:1", "ad:2", "cap:1", "day:20220315", "free"]).unwrap().as_bytes(),
                 "{field}" => random.choice(["a", "b", ""]).unwrap().as_bytes(),
                 "{value}" => random.choice(VALUES).unwrap(),
+                // No huge count: older servers overflow it, and then break a CLIENT REPLY SKIP if the timing is right.
+                "{replicas}" => random.choice(["1", "2", "-7", "0.5", ""]).unwrap().as_bytes(),
                 word => word.as_bytes(),
             })
             .collect();
