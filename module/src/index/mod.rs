@@ -99,7 +99,7 @@ impl Index {
     }
 
     pub fn may_be_due(&self, db: Db, key: &[u8], now: Millis) -> bool {
-        self.position(db).is_some_and(|position| self.dbs[position].1.get_due(key, now).is_some())
+        self.position_for(db, key).is_some_and(|position| self.dbs[position].1.get_due(key, now).is_some())
     }
 
     /// A quick [`Self::holds`] that errs towards yes.
@@ -115,17 +115,17 @@ impl Index {
 
     /// Whether `key` has deadlines in any database.
     pub fn holds(&self, key: &[u8]) -> bool {
-        self.may_hold(key) && self.dbs.iter().any(|(_, keys)| keys.get(key).is_some())
+        self.holders(key).next().is_some()
     }
 
     /// Each database in which `key` has deadlines.
     pub fn holders(&self, key: &[u8]) -> impl Iterator<Item = Db> {
-        self.dbs.iter().filter_map(move |(db, keys)| keys.get(key).map(|_| *db))
+        self.dbs_for(key).iter().filter_map(move |(db, keys)| keys.get(key).map(|_| *db))
     }
 
     /// Each database in which `key` may have a due field.
     pub fn due_holders(&self, key: &[u8], now: Millis) -> impl Iterator<Item = (Db, &Fields)> {
-        self.dbs.iter().filter_map(move |(db, keys)| Some((*db, keys.get_due(key, now)?)))
+        self.dbs_for(key).iter().filter_map(move |(db, keys)| Some((*db, keys.get_due(key, now)?)))
     }
 
     /// The key that is first in line for expiry. Taking its due fields may find none, but always makes progress.
@@ -205,6 +205,11 @@ impl Index {
 
     fn position(&self, db: Db) -> Option<usize> {
         self.dbs.iter().position(|(id, _)| *id == db)
+    }
+
+    /// All the databases, or none if the key's prefix rules it out.
+    fn dbs_for(&self, key: &[u8]) -> &[(Db, Keys)] {
+        if self.may_hold(key) { &self.dbs } else { &[] }
     }
 
     /// Of the database, if it may hold the key.
