@@ -115,10 +115,10 @@ fn a_request_that_the_server_hangs_up_on_costs_only_its_client() {
 #[test]
 fn a_blocked_client_that_a_demotion_dismisses_takes_its_connection_along() {
     let (rig, primary) = (Rig::plain(""), Launch::plain().start());
-    let (mut blocked, mut direct) = (rig.client(), rig.server.client());
+    let mut blocked = rig.client();
     blocked.send("BLPOP jobs 0");
-    eventually("it blocks", || direct.run("INFO clients").text().contains("blocked_clients:1"));
-    direct.must(format!("REPLICAOF 127.0.0.1 {}", primary.port()));
+    rig.await_blocked(1);
+    rig.server.follow(&primary);
     assert_error(blocked.read(), "UNBLOCKED");
     blocked.assert_closed();
     assert_eq!(rig.client().run("CLIENT GETNAME"), Reply::Nil);
